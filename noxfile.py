@@ -1,0 +1,44 @@
+"""Checks beyond `uv run pytest`. List them with `uv run nox -l`."""
+
+from pathlib import Path
+
+import nox
+
+nox.options.default_venv_backend = "uv"
+nox.options.reuse_venv = "yes"
+
+PACKAGES = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
+
+
+@nox.session(venv_backend="none")
+def lint(session: nox.Session) -> None:
+    """Ruff on all Python and clang-format on all C."""
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    c_files = [str(file) for package in PACKAGES for file in package.glob("[st]*/**/*.[ch]")]
+    if c_files:
+        session.run("clang-format", "--dry-run", "--Werror", *c_files)
+
+
+@nox.session(venv_backend="none")
+def types(session: nox.Session) -> None:
+    """Strict mypy on the sources."""
+    session.run("mypy", *(str(package / "src") for package in PACKAGES))
+
+
+@nox.session(venv_backend="none")
+@nox.parametrize("package", [nox.param(package, id=package.name) for package in PACKAGES])
+def tests(session: nox.Session, package: Path) -> None:
+    """One package's tests."""
+    session.run("pytest", str(package), *session.posargs)
+
+
+@nox.session
+@nox.parametrize("jax", ["0.9", "0.11"])
+def older_jax(session: nox.Session, jax: str) -> None:
+    """The two packages that support older JAX, on it."""
+    session.install(
+        *("-e", "packages/jaxpr-core", "-e", "packages/jaxility", f"jax=={jax}.*"),
+        *("equinox", "hypothesis", "pytest", "pytest-xdist", "scipy"),
+    )
+    session.run("pytest", *(session.posargs or ("packages/jaxpr-core", "packages/jaxility")))

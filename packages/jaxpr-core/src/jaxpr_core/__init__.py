@@ -1,0 +1,33 @@
+"""Trace, walk and interpret jaxprs without knowing how JAX lays them out."""
+
+from jaxpr_core._errors import JaxprError
+from jaxpr_core._interpreter import Interpreter, Rule, Step, bind, inline, replay
+from jaxpr_core._markers import is_marker, marker
+from jaxpr_core._opaque import opaque_reason
+from jaxpr_core._program import Program, trace
+from jaxpr_core._regions import Link, Port, Region, regions, rewrite
+from jaxpr_core._source import Source
+from jaxpr_core._walk import Site, walk
+
+__all__ = [
+    "Interpreter",
+    "JaxprError",
+    "Link",
+    "Port",
+    "Program",
+    "Region",
+    "Rule",
+    "Site",
+    "Source",
+    "Step",
+    "bind",
+    "inline",
+    "is_marker",
+    "marker",
+    "opaque_reason",
+    "regions",
+    "replay",
+    "rewrite",
+    "trace",
+    "walk",
+]

@@ -1,0 +1,71 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.sharding import Mesh, PartitionSpec
+
+import jaxpr_core as jc
+
+X = jnp.arange(6.0).reshape(2, 3) / 5
+PLAIN, KEPT = jc.marker("plain"), jc.marker("kept", kept=True)
+MESH = Mesh(np.array(jax.devices()[:1]), ("d",))
+TRANSFORMS = {
+    "eager": lambda f: f,
+    "jit": jax.jit,
+    "grad": lambda f: jax.grad(lambda x: f(x).sum()),
+    "hessian": lambda f: jax.hessian(lambda x: f(x).sum()),
+    "vmap": lambda f: jax.vmap(f, in_axes=1),
+    "scan": lambda f: lambda x: lax.map(f, x),
+    "cond": lambda f: lambda x: lax.cond(x.sum() > 0, f, jnp.cos, x),
+    "checkpoint": jax.checkpoint,
+    "shard_map": lambda f: jax.shard_map(
+        f, mesh=MESH, in_specs=PartitionSpec("d"), out_specs=PartitionSpec("d")
+    ),
+}
+
+
+def model(mark):
+    return lambda x: jnp.sin(mark(x * x)) * jnp.asarray(np.float32([2]))
+
+
+def marked(primitive):
+    return model(lambda value: primitive.bind(value, name="a")[0])
+
+
+def markers(jaxpr):
+    return [site.eqn for site in jc.walk(jaxpr) if jc.is_marker(site.eqn.primitive)]
+
+
+@pytest.mark.parametrize("primitive", [PLAIN, KEPT], ids=str)
+@pytest.mark.parametrize("transform", TRANSFORMS.values(), ids=TRANSFORMS)
+def test_identity_and_removal(primitive, transform):
+    expected = transform(model(lambda value: value))(X)
+    np.testing.assert_allclose(transform(marked(primitive))(X), expected, rtol=1e-6)
+
+    jaxpr, _ = jc.trace(transform(marked(primitive)), X)
+    clean = jc.rewrite(jaxpr, lambda eqn: jc.is_marker(eqn.primitive))
+    assert markers(jaxpr)
+    assert not markers(clean)
+    np.testing.assert_allclose(jax.jit(jax.extend.core.jaxpr_as_fun(clean))(X)[0], expected, 1e-5)
+
+
+def test_compiles_to_nothing():
+    lowered = lambda f: jax.jit(f).lower(X).as_text()
+    assert lowered(marked(PLAIN)) == lowered(model(lambda value: value))
+
+
+def test_vmap_records_which_operands_it_batched():
+    inner = jax.vmap(lambda a, b: PLAIN.bind(a, b), in_axes=(0, None))
+    (eqn,) = markers(jc.trace(jax.vmap(inner, in_axes=1), X, X)[0])
+    assert eqn.params["batched"] == ((True, True), (True, False))
+    assert [v.aval.shape for v in eqn.invars] == [(3, 2), (3, 2)]
+
+
+@pytest.mark.parametrize("name", ["jit", "scan", "checkpoint"])
+def test_a_kept_marker_outlives_differentiation(name):
+    def unused(x):
+        KEPT.bind(jnp.cos(x))
+        return x * x
+
+    assert markers(jc.trace(TRANSFORMS["grad"](TRANSFORMS[name](unused)), X)[0])
