@@ -41,7 +41,7 @@ def marker(name: str, *, kept: bool = False) -> Primitive:
     A `kept` marker survives differentiation even if its results are unused, at the price of
     slower dispatch and of keeping the dead operations that feed it.
     """
-    primitive = _Marker(name)
+    primitive: Primitive = _Marker(name)
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
         return primitive.bind(*primals, **params), list(tangents)
