@@ -64,3 +64,10 @@ def test_wrong_arguments():
         jc.walk(jnp.sin)
     with pytest.raises(jc.JaxprError, match="takes 1 values; got 2"):
         jc.Interpreter({}).run(jc.trace(jnp.sin, X)[0], [X, X])
+
+
+def test_first_source_skips_libraries():
+    libraries = [(jnp.__file__, 1, "where"), (inspect.__file__, 2, "stack")]
+    assert jc.Source.first(libraries) is None
+    frames = [*libraries, ("model.py", 3, "f"), ("main.py", 4, "main")]
+    assert jc.Source.first(frames) == ("model.py", 3, "f")

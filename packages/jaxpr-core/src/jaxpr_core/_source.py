@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 import sysconfig
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from jax.extend.core import JaxprEqn
@@ -23,6 +24,11 @@ class Source(NamedTuple):
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"
 
+    @staticmethod
+    def first(frames: Iterable[tuple[str, int, str]]) -> "Source | None":
+        """The first `(file, line, function)` that is the user's and not a library's."""
+        return next((Source(*frame) for frame in frames if not _is_library(frame[0])), None)
+
 
 @functools.cache
 def _is_library(file: str) -> bool:
@@ -36,7 +42,4 @@ def source(eqn: JaxprEqn) -> Source | None:
     traceback = eqn.source_info.traceback
     if traceback is None:
         return None
-    for frame in traceback.frames:
-        if not _is_library(frame.file_name):
-            return Source(frame.file_name, frame.line_num, frame.function_name)
-    return None
+    return Source.first((f.file_name, f.line_num, f.function_name) for f in traceback.frames)
