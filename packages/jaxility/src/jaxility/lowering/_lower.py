@@ -1,0 +1,150 @@
+"""Trace a JAX function and turn it into CasADi functions of plain scalar operations."""
+
+import contextlib
+import traceback
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi
+import jax
+import numpy as np
+
+import jaxpr_core as jc
+from jaxility.lowering import _rules  # noqa: F401 (registers them)
+from jaxility.lowering._composite import freeze
+from jaxility.lowering._emit import Matrix, emit, without_zeros
+from jaxility.lowering._errors import LoweringError
+from jaxility.lowering._evaluate import Evaluator, each, scalars
+from jaxility.lowering._graph import Array, ne
+from jaxility.lowering._jacobian import jacobian
+from jaxility.lowering._nonsmooth import NonSmooth
+from jaxility.lowering._types import avals, epsilon, is_float
+
+
+@dataclass(frozen=True)
+class Lowered:
+    function: Any
+    """An SX function with one input per argument leaf and one output per result leaf."""
+    jacobian: Any
+    """Takes the same inputs; gives all results by the differentiated inputs, both row-major."""
+    nonsmooth: tuple[NonSmooth, ...]
+    x64: bool
+    """False if the function traces only in float32."""
+    epsilon: float
+    """Of the coarsest float type that JAX computes the function with."""
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function as a scalar graph."""
+
+    inputs: list[Array]
+    outputs: list[Array]
+    nonsmooth: tuple[NonSmooth, ...]
+    x64: bool
+    evaluator: Evaluator
+
+
+def lower(f: Callable[..., Any], *args: Any, differentiate: int | None = None) -> Lowered:
+    """Lower `f`, with its Jacobian by the first `differentiate` arguments (by default, all)."""
+    traced = trace(f, args)
+    varied = traced.inputs[: len(jax.tree.leaves(args[:differentiate]))]
+    rows, columns = flatten(traced.outputs), flatten(varied)
+    with scope(traced.x64):
+        matrix = without_zeros((len(rows), len(columns)), jacobian(rows, columns))
+        inputs = [Matrix.of(x) for x in traced.inputs]
+        arguments, results = emit(inputs, [*map(Matrix.of, traced.outputs), matrix])
+    floats = [d for d in traced.evaluator.dtypes if d is not None and is_float(d)]
+    return Lowered(
+        function=casadi.Function("f", arguments, results[:-1]),
+        jacobian=casadi.Function("jacobian", arguments, results[-1:]),
+        nonsmooth=traced.nonsmooth,
+        x64=traced.x64,
+        epsilon=max(map(epsilon, [_float(traced.x64), *floats])),
+    )
+
+
+def flatten(arrays: Sequence[Array]) -> list[Any]:
+    return [x for array in arrays for x in array.flat]
+
+
+@contextlib.contextmanager
+def scope(x64: bool) -> Iterator[None]:
+    """The settings for tracing. Derivative rules are traced late, and need them too."""
+    with jax.enable_x64(x64), np.errstate(all="ignore"), warnings.catch_warnings():
+        # Only our own x64 makes `float32_table.at[i].set(x)` a narrowing cast.
+        warnings.filterwarnings("ignore", "scatter inputs have incompatible types")
+        yield
+
+
+def trace(f: Callable[..., Any], args: Sequence[Any]) -> Traced:
+    if not callable(f):
+        raise LoweringError(f"expected a function to lower; got {type(f).__name__}")
+    jaxpr, x64 = _jaxpr(f, args)
+    program, evaluator = jc.Program.of(jaxpr), Evaluator()
+    inputs, operands = [], []
+    with scope(x64):
+        for aval in avals(program.inputs):
+            evaluator.admit(aval)
+        for aval in avals(program.inputs):
+            symbols = scalars([evaluator.graph.symbol() for _ in range(aval.size)])
+            inputs.append(symbols.reshape(aval.shape))
+            operands.append(_typed(inputs[-1], aval.dtype))
+        outputs = evaluator.run(program, operands)
+        for atom in program.outputs:
+            evaluator.admit(atom.aval)
+    return Traced(inputs, outputs, evaluator.kinks.behind(flatten(outputs)), x64, evaluator)
+
+
+def _typed(symbols: Array, dtype: Any) -> Array:
+    if is_float(dtype):
+        return symbols
+    return each(ne, symbols, 0.0) if dtype == np.bool_ else each(freeze, symbols)
+
+
+def _float(x64: bool) -> Any:
+    return np.float64 if x64 else np.float32
+
+
+def _abstract(leaf: Any, x64: bool) -> jax.ShapeDtypeStruct:
+    if isinstance(leaf, bool | int | float | complex):
+        leaf = np.asarray(leaf)
+    dtype = getattr(leaf, "dtype", None)
+    if not hasattr(leaf, "shape") or dtype is None or getattr(dtype, "kind", "") in tuple("OUSMm"):
+        raise LoweringError(
+            "each argument must be an array, a number, a jax.ShapeDtypeStruct or a pytree of "
+            f"them; got {type(leaf).__name__}. Close over anything else."
+        )
+    if isinstance(dtype, np.dtype):
+        dtype = _float(x64) if is_float(dtype) else jax.dtypes.canonicalize_dtype(dtype)
+    return jax.ShapeDtypeStruct(leaf.shape, dtype)
+
+
+def _jaxpr(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, bool]:
+    """Trace in float64, or in float32 if the function's own float32 arrays clash with that."""
+    failures = []
+    for x64 in (True, False):
+        with scope(x64):
+            shapes = jax.tree.map(lambda leaf, x64=x64: _abstract(leaf, x64), tuple(args))
+            try:
+                return jc.trace(f, *shapes, expand=False)[0], x64
+            except Exception as error:
+                failures.append(error)
+    raise _untraceable(failures[-1]) from failures[-1]
+
+
+def _untraceable(error: Exception) -> LoweringError:
+    frames = reversed(traceback.extract_tb(error.__traceback__))
+    source = jc.Source.first((f.filename, f.lineno or 0, f.name) for f in frames)
+    if isinstance(error, jax.errors.TracerBoolConversionError):
+        message = "Python cannot branch on a traced value. Use `jnp.where` or `lax.cond`."
+    elif isinstance(error, jax.errors.TracerArrayConversionError):
+        message = "NumPy was given a traced value. Use `jax.numpy` in its place."
+    else:
+        first_line = str(error).strip().partition("\n")[0]
+        message = f"JAX cannot trace the function: {type(error).__name__}: {first_line}"
+        if isinstance(error, jax.errors.ConcretizationTypeError):
+            message += "\nUse `jax.numpy` in place of `math` and `float`, and keep shapes fixed."
+    return LoweringError(message, source)
