@@ -86,6 +86,12 @@ def trace(f: Callable[..., Any], args: Sequence[Any]) -> Traced:
     program, evaluator = jc.Program.of(jaxpr), Evaluator()
     inputs, operands = [], []
     with scope(x64):
+        for aval in avals([*program.inputs, *program.outputs]):
+            if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+                raise LoweringError(
+                    "a random key cannot be an argument or a result. Draw random numbers outside "
+                    "the function, and pass them in."
+                )
         for aval in avals(program.inputs):
             evaluator.admit(aval)
         for aval in avals(program.inputs):
@@ -142,6 +148,8 @@ def _untraceable(error: Exception) -> LoweringError:
         message = "Python cannot branch on a traced value. Use `jnp.where` or `lax.cond`."
     elif isinstance(error, jax.errors.TracerArrayConversionError):
         message = "NumPy was given a traced value. Use `jax.numpy` in its place."
+    elif isinstance(error, jax.errors.NonConcreteBooleanIndexError):
+        message = "a traced mask cannot index an array, as shapes are fixed. Use `jnp.where`."
     else:
         first_line = str(error).strip().partition("\n")[0]
         message = f"JAX cannot trace the function: {type(error).__name__}: {first_line}"

@@ -19,6 +19,7 @@ from jaxility.lowering._graph import (
     le,
     lt,
     ne,
+    or_,
     total,
 )
 
@@ -57,7 +58,7 @@ def _shared_at_ties(node: Node, positions: Sequence[int]) -> list[Scalar]:
 def _power_by_base(_: Node, x: Scalar, n: Scalar) -> Scalar:
     slope = n * apply("pow", x, n - 1.0)
     if isinstance(n, Node):
-        return keep(ne(n, 0.0), slope)
+        return keep(and_(ne(n, 0.0), or_(ne(x, 0.0), le(1.0, n))), slope)
     return keep(ne(x, 0.0), slope) if 0 < n < 1 else slope
 
 
@@ -66,16 +67,18 @@ def _over_squared_radius(z: Scalar, a: Scalar, b: Scalar) -> Scalar:
     return keep(ne(squared, 0.0), div(z, squared))
 
 
-def _inverse_root(x: Scalar) -> Scalar:
-    return div(1.0, apply("sqrt", x))
+def _inverse_root(x: Scalar, sign: float = 1.0) -> Scalar:
+    root = apply("sqrt", x)
+    return keep(ne(root, 0.0), div(sign, root))
 
 
 def _gaussian(x: Scalar) -> Scalar:
     return 2 / math.sqrt(math.pi) * apply("exp", -(x * x))
 
 
-# Each takes the result and then the operands. Roots and `atan2` have no finite slope at zero.
-# Theirs is zero here, which gives `norm(v) * v` its true derivative at rest.
+# Each takes the result and then the operands. Where a finite value has no finite slope, as a root
+# at zero, the slope here is zero. That gives `norm(v) * v` at rest and `acos(clip(x, -1, 1))` past
+# its limits their true derivatives.
 _SLOPES: dict[str, Sequence[Callable[..., Scalar]]] = {
     "add": [lambda y, a, b: 1.0, lambda y, a, b: 1.0],
     "sub": [lambda y, a, b: 1.0, lambda y, a, b: -1.0],
@@ -92,7 +95,7 @@ _SLOPES: dict[str, Sequence[Callable[..., Scalar]]] = {
     "cos": [lambda y, x: -apply("sin", x)],
     "tan": [lambda y, x: 1.0 + y * y],
     "asin": [lambda y, x: _inverse_root(1.0 - x * x)],
-    "acos": [lambda y, x: -_inverse_root(1.0 - x * x)],
+    "acos": [lambda y, x: _inverse_root(1.0 - x * x, -1.0)],
     "atan": [lambda y, x: div(1.0, 1.0 + x * x)],
     "atan2": [
         lambda y, a, b: _over_squared_radius(b, a, b),
@@ -101,7 +104,7 @@ _SLOPES: dict[str, Sequence[Callable[..., Scalar]]] = {
     "sinh": [lambda y, x: apply("cosh", x)],
     "cosh": [lambda y, x: apply("sinh", x)],
     "tanh": [lambda y, x: 1.0 - y * y],
-    "asinh": [lambda y, x: _inverse_root(x * x + 1.0)],
+    "asinh": [lambda y, x: div(1.0, apply("sqrt", x * x + 1.0))],
     "acosh": [lambda y, x: _inverse_root(x * x - 1.0)],
     "atanh": [lambda y, x: div(1.0, 1.0 - x * x)],
     "logistic": [lambda y, x: y * (1.0 - y)],

@@ -15,8 +15,7 @@ from jaxility.lowering._lower import scope, trace
 _NATIVE = frozenset(
     {
         *("symbol", "add", "sub", "mul", "div", "neg", "exp", "expm1", "log", "log1p", "erf"),
-        *("sin", "cos", "tan", "asin", "acos", "atan"),
-        *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
+        *("sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh", "atanh"),
     }
 )
 # The most products for each order of derivative that is attached. All are built in advance,
@@ -97,6 +96,11 @@ def _blocks(inputs: Sequence[Matrix], outputs: Sequence[Matrix], limit: int) -> 
     for (r, c), x in jacobian(values, symbols, limit).items():
         (output, row), (input_, column) = rows[r], columns[c]
         blocks[output * len(inputs) + input_].entries[row, column] = x
+    # Where a result has no entry at all, SX's forward mode reads a stale value as its derivative.
+    for output, row in dict(rows).items() if columns else ():
+        own = blocks[output * len(inputs) : (output + 1) * len(inputs)]
+        if not any(block.entries for block in own):
+            own[columns[0][0]].entries[row, columns[0][1]] = 0.0
     return blocks
 
 
@@ -113,5 +117,5 @@ def _with_dependencies(arguments: list[Any], results: list[Any], derivative: Any
             found = casadi.jacobian_sparsity(result, argument).get_triplet()
             missing = set(zip(*wanted, strict=True)) - set(zip(*found, strict=True))
             for row, column in sorted(missing):
-                result[row] += casadi.if_else_zero(argument[column] > casadi.inf, argument[column])
+                result[row] += argument[column] > casadi.inf  # always zero
     return results

@@ -120,10 +120,10 @@ _elementwise(
 _elementwise(
     ELEMENTARY,
     {
-        **{name: _basic(name) for name in ("sin", "cos", "tan", "asin", "acos", "atan")},
-        **{name: _basic(name) for name in ("sinh", "cosh", "tanh", "asinh", "acosh", "atanh")},
+        **{name: _basic(name) for name in ("sin", "cos", "tan", "atan")},
+        **{name: _basic(name) for name in ("sinh", "cosh", "tanh", "asinh", "atanh")},
         **{name: _basic(name) for name in ("exp", "expm1", "log", "log1p", "erf")},
-        **{f"{name}pi": _basic(name, after=1 / math.pi) for name in ("asin", "acos", "atan")},
+        "atanpi": _basic("atan", after=1 / math.pi),
         "sinpi": lambda x: _half_turns(x, "sin"),
         "cospi": lambda x: _half_turns(x, "cos"),
         "tanpi": lambda x: g.div(_half_turns(x, "sin"), _half_turns(x, "cos")),
@@ -139,13 +139,12 @@ _elementwise(
 _elementwise(
     ELEMENTARY,
     {
-        "sqrt": _basic("sqrt"),
+        **{name: _basic(name) for name in ("sqrt", "asin", "acos", "acosh", "atan2")},
+        **{f"{name}pi": _basic(name, after=1 / math.pi) for name in ("asin", "acos", "atan2")},
         "cbrt": lambda x: apply("copysign", apply("pow", fabs(x), 1 / 3), x),
         "pow": _power,
-        "atan2": _basic("atan2"),
-        "atan2pi": _basic("atan2", after=1 / math.pi),
     },
-    note="A slope that is not finite at zero is taken as zero there.",
+    note="Where the value is finite and the slope is not, the slope is taken as zero.",
 )
 
 
