@@ -1,0 +1,76 @@
+"""Compile JAX dynamics into a fast, signed C controller."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from jaxility._errors import JaxilityError, VerificationError
+
+if TYPE_CHECKING:
+    from jaxility import lowering, manifest, targets, templates, zoo
+    from jaxility._artifact import Artifact
+    from jaxility._build import build
+    from jaxility._load import load
+    from jaxility._scenario import Scenario
+    from jaxility._verify import Verification, verify
+    from jaxility.bench._benchmark import Benchmark, benchmark
+    from jaxility.hil._lock_step import HilResult, run_hil
+    from jaxility.robot import Robot
+    from jaxility.runtime._controller import Controller, Plan, Step
+    from jaxility.simulation._loop import Simulation, simulate
+
+__all__ = [
+    "Artifact",
+    "Benchmark",
+    "Controller",
+    "HilResult",
+    "JaxilityError",
+    "Plan",
+    "Robot",
+    "Scenario",
+    "Simulation",
+    "Step",
+    "Verification",
+    "VerificationError",
+    "benchmark",
+    "build",
+    "load",
+    "lowering",
+    "manifest",
+    "run_hil",
+    "simulate",
+    "targets",
+    "templates",
+    "verify",
+    "zoo",
+]
+
+# Imported on first use, so that `load`, `verify` and `--help` never wait for JAX.
+_MODULES = {
+    "_artifact": ("Artifact",),
+    "_build": ("build",),
+    "_load": ("load",),
+    "_scenario": ("Scenario",),
+    "_verify": ("Verification", "verify"),
+    "bench._benchmark": ("Benchmark", "benchmark"),
+    "hil._lock_step": ("HilResult", "run_hil"),
+    "robot": ("Robot",),
+    "runtime._controller": ("Controller", "Plan", "Step"),
+    "simulation._loop": ("Simulation", "simulate"),
+}
+
+
+def _import(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    if name in __all__:
+        return importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:
+    __getattr__ = _import
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,5 @@
+import sys
+
+from jaxility.cli import main
+
+sys.exit(main())

@@ -1,0 +1,174 @@
+"""Robot to problem to C to binaries to a signed folder."""
+
+import sys
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import casadi
+import jax
+
+from jaxility import _parity
+from jaxility._artifact import Artifact
+from jaxility._compile import Binaries, compile_for_host, compile_project, file_records
+from jaxility._describe import describe_problem, describe_robot
+from jaxility._files import PathLike, as_path
+from jaxility._names import choose
+from jaxility.backends.native._generate import generate
+from jaxility.manifest import _keys
+from jaxility.manifest._envelope import seal
+from jaxility.manifest._publish import check_replaceable, publish
+from jaxility.manifest._records import (
+    MANIFEST_FILE,
+    Chain,
+    Manifest,
+    SourcesRecord,
+    Versions,
+)
+from jaxility.manifest._statement import chain_of, write_statement
+from jaxility.robot import Robot
+from jaxility.robot._find import find_robot
+from jaxility.runtime._controller import Controller
+from jaxility.runtime._project import write_project
+from jaxility.runtime._text import identifier
+from jaxility.targets import Target
+from jaxility.targets._footprint import check_budget, with_budget
+from jaxility.targets._host import find_target, why_not_here
+from jaxility.targets._toolchain import find_toolchain
+from jaxility.templates import Problem
+from jaxility.templates._templates import make_problem
+
+BACKENDS = {"native": generate}
+
+
+class _Log:
+    def __init__(self, progress: Callable[[str], None] | None) -> None:
+        self.lines: list[str] = []
+        self._progress = progress
+
+    def __call__(self, stage: str, text: str) -> None:
+        self.lines.append(f"{stage:<9} {text}")
+        if self._progress:
+            self._progress(self.lines[-1])
+
+    def announce_key(self, text: str) -> None:
+        self("key", text)
+        if not self._progress:
+            print(f"jaxility: {text}", file=sys.stderr)
+
+
+def build(
+    robot: Robot | str,
+    *,
+    target: Target | str = "host",
+    template: str = "TrackingMPC",
+    template_options: Mapping[str, Any] | None = None,
+    out: PathLike | None = None,
+    backend: str = "native",
+    precision: str | None = None,
+    toolchain: str | None = None,
+    budget: Mapping[str, int | str] | None = None,
+    signing_key: PathLike | None = None,
+    progress: Callable[[str], None] | None = None,
+) -> Artifact:
+    """Compile a controller for `robot` into the folder `out`, check it against JAX and sign it.
+
+    `robot` may also be a zoo name or "file.py:name". `out` is build/NAME by default, with the
+    target's name added if that is not "host". `toolchain` is "zig" or "gcc", perhaps pinned as in
+    "gcc==12.2". `budget` overrides the target's "flash" and "ram". `progress` is given each line of
+    the log as it is written.
+    """
+    log = _Log(progress)
+    profile = with_budget(find_target(target), budget)
+    backend = choose("backend", backend, BACKENDS)
+    precision = choose("precision", precision or profile.precision, ("float32", "float64"))
+    compiler = find_toolchain(profile, toolchain)
+    robot = find_robot(robot)
+    folder = _default_folder(robot, profile) if out is None else as_path("out", out)
+    check_replaceable(folder)
+
+    problem = make_problem(robot, template, {} if template_options is None else template_options)
+    key = _keys.signing_key(signing_key, log.announce_key)
+    _log_problem(log, robot, problem, precision)
+    robot_record = describe_robot(robot, problem.model.lowered)
+    problem_record = describe_problem(problem, backend, precision)
+
+    solver = BACKENDS[backend](problem, precision, profile.vector_bytes)
+    workspace = solver.workspace_size
+    check_budget(profile, None, workspace)
+    project = write_project(robot.name, problem_record, solver, profile)
+    sources = SourcesRecord(
+        prefix=project.prefix, workspace_size=workspace, files=file_records(project.files)
+    )
+    source_hash = chain_of(robot_record, problem_record, sources)["sources"]
+    log("generate", f"{len(project.files)} files; the workspace takes {workspace:,} bytes")
+
+    log("compile", f"for {profile.name} ({profile.cpu}) with {compiler.identity}")
+    with ThreadPoolExecutor() as pool:  # JAX compiles meanwhile
+        compiling = pool.submit(compile_project, project, source_hash, workspace, profile, compiler)
+        twin = why_not_here(profile) and pool.submit(compile_for_host, project, source_hash)
+        expected = _parity.expect(problem, precision)
+        binaries = compiling.result()
+        library = binaries.files[binaries.record.library]
+        host_binary = twin.result() if twin else library
+    _log_memory(log, binaries, precision)
+
+    records = robot_record, problem_record, sources, binaries.target, binaries.record
+    manifest = Manifest(
+        schema_version=1,
+        versions=Versions(
+            jaxility=version("jaxility"), jax=jax.__version__, casadi=casadi.__version__
+        ),
+        robot=robot_record,
+        problem=problem_record,
+        sources=sources,
+        target=binaries.target,
+        binaries=binaries.record,
+        chain=Chain(**chain_of(*records)),
+    )
+    agreement = _parity.compare(problem, Controller(host_binary, manifest), expected)
+    log("check", agreement + (", in a host build of the same sources" if twin else ""))
+
+    envelope = seal(write_statement(manifest), key)
+    publish(folder, {**project.files, **binaries.files, MANIFEST_FILE: envelope})
+    log("sign", f"with key {_keys.key_id(key.public_key())[:16]}")
+    return Artifact(
+        path=folder.absolute(),
+        binary=library,
+        manifest=manifest,
+        log="".join(f"{line}\n" for line in log.lines),
+        robot=robot,
+        _server=binaries.files[binaries.record.hil],
+        _host_binary=host_binary,
+        _x64=problem.model.lowered.x64,
+    )
+
+
+def _default_folder(robot: Robot, target: Target) -> Path:
+    suffix = "" if target.family == find_target("host").family else f"-{target.name}"
+    return Path("build", (identifier(robot.name) or "robot") + suffix)
+
+
+def _log_problem(log: _Log, robot: Robot, problem: Problem, precision: str) -> None:
+    lowered = problem.model.lowered
+    operations = lowered.function.n_instructions()
+    log("lower", f"{robot.name}: nx={robot.nx}, nu={robot.nu}, {operations:,} operations")
+    for kink in lowered.nonsmooth:
+        log("lower", f"non-smooth: {kink.operation} at {kink.source or 'an unknown line'}")
+    method = f"up to {problem.iterations} SQP iterations"
+    method = "one real-time iteration" if problem.iterations == 1 else method
+    log("template", f"{problem.template}: horizon {problem.horizon}, {method}, {precision}")
+
+
+def _log_memory(log: _Log, binaries: Binaries, precision: str) -> None:
+    used, budget = binaries.record.footprint, binaries.target.profile.budget
+    if budget.flash is not None or used.stack is not None:
+        stack = "" if used.stack is None else f", of which the stack is at most {used.stack:,}"
+        log("memory", f"flash {used.flash:,} bytes; RAM {used.ram:,}{stack}; fits {budget.part}")
+    if binaries.software_doubles and precision == "float32":
+        log(
+            "memory",
+            f"the C library does double arithmetic: {', '.join(binaries.software_doubles)}",
+        )

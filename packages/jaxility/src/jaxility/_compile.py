@@ -1,0 +1,60 @@
+"""From a project to its binaries, measured and within the target's budget."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jaxility.manifest._records import BinariesRecord, File, TargetRecord, ToolchainRecord
+from jaxility.runtime._project import Project
+from jaxility.targets._footprint import Footprint, check_budget, firmware_footprint
+from jaxility.targets._host import find_target
+from jaxility.targets._recipe import compiled, recipe_for
+from jaxility.targets._target import Target
+from jaxility.targets._toolchain import Toolchain, find_toolchain
+
+
+@dataclass(frozen=True)
+class Binaries:
+    target: TargetRecord
+    record: BinariesRecord
+    files: dict[str, bytes]
+    software_doubles: tuple[str, ...]
+    """The routines of double arithmetic that a firmware's step can reach."""
+
+
+def file_records(files: Mapping[str, bytes]) -> tuple[File, ...]:
+    return tuple(File.of(name, content) for name, content in sorted(files.items()))
+
+
+def compile_project(
+    project: Project, source_hash: str, workspace: int, target: Target, toolchain: Toolchain
+) -> Binaries:
+    recipe = recipe_for(target, toolchain.name, project.prefix, project.files, source_hash)
+    doubles: list[str] = []
+    with compiled(recipe.commands, toolchain, project.files) as folder:
+        files = {name: (folder / name).read_bytes() for name in recipe.outputs}
+        footprint = Footprint(len(files[recipe.library]), workspace)
+        if target.board:
+            footprint, calls = firmware_footprint(toolchain, folder / recipe.programs["hil"])
+            doubles = calls.double_arithmetic(f"{project.prefix}_feedback")
+    check_budget(target, footprint.flash, footprint.ram)
+    used = ToolchainRecord(
+        name=toolchain.name, version=toolchain.version, identity=toolchain.identity
+    )
+    record = BinariesRecord(
+        library=recipe.library,
+        hil=recipe.programs["hil"],
+        footprint=footprint,
+        files=file_records(files),
+    )
+    how = TargetRecord(profile=target, toolchain=used, commands=recipe.commands)
+    return Binaries(how, record, files, tuple(doubles))
+
+
+def compile_for_host(project: Project, source_hash: str) -> bytes:
+    """The library alone, for this machine: what a build for another one is checked with."""
+    host = find_target("host")
+    toolchain = find_toolchain(host)
+    sources = [name for name in project.files if name.startswith("src/")]
+    recipe = recipe_for(host, toolchain.name, project.prefix, sources, source_hash)
+    with compiled(recipe.commands, toolchain, project.files) as folder:
+        return (folder / recipe.library).read_bytes()

@@ -1,0 +1,106 @@
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxility import _checks
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility._names import unknown
+from jaxility.manifest._records import ProblemRecord
+from jaxility.runtime._settings import parameters_of
+
+MAX_STEPS = 1_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scenario:
+    """A closed loop to run: where it starts, for how long, and what it is asked to follow.
+
+    A reference or a parameter is one value, or one for each step; those left out are the build's.
+    With `preview`, the controller sees a horizon of the references ahead. `plant(x, u)` returns
+    the next state, and is by default the robot's JAX dynamics with the same parameters.
+    """
+
+    x0: ArrayLike
+    steps: int
+    _: KW_ONLY
+    x_ref: ArrayLike | None = None
+    u_ref: ArrayLike | None = None
+    params: Mapping[str, ArrayLike] | None = None
+    preview: bool = False
+    plant: Callable[[Array, Array], ArrayLike] | None = None
+
+    def __post_init__(self) -> None:
+        fields = vars(self)
+        fields["x0"] = _checks.array("x0", self.x0)
+        fields["steps"] = _checks.integer("steps", self.steps, 1, MAX_STEPS)
+        for name in ("x_ref", "u_ref"):
+            if fields[name] is not None:
+                fields[name] = _checks.array(name, fields[name])
+        if not isinstance(self.params, Mapping | None):
+            raise JaxilityError(f"params must map names to values; got {self.params!r}")
+        if not isinstance(self.preview, bool):
+            raise JaxilityError(f"preview must be true or false; got {self.preview!r}")
+        if self.plant is not None and not callable(self.plant):
+            raise JaxilityError(f"plant must be a function step(x, u); got {self.plant!r}")
+
+
+class Demand(NamedTuple):
+    """What to tell the controller before a step. `None` where nothing has changed."""
+
+    x_ref: Array | None
+    u_ref: Array | None
+    params: dict[str, Array] | None
+
+
+class Schedule:
+    """A scenario checked against a problem, with a row of everything for each step."""
+
+    def __init__(self, scenario: Scenario, problem: ProblemRecord) -> None:
+        self.steps, self.plant = scenario.steps, scenario.plant
+        self._horizon = problem.horizon if scenario.preview else None
+        self.x0 = _checks.vector("the scenario's x0", scenario.x0, problem.nx)
+        self.x_ref = self._rows("x_ref", scenario.x_ref, np.array(problem.x_ref))
+        self.u_ref = self._rows("u_ref", scenario.u_ref, np.array(problem.u_ref))
+        defaults, given = parameters_of(problem), scenario.params or {}
+        for name in given.keys() - defaults.keys():
+            raise unknown("parameter", name, defaults)
+        self.params = {
+            name: self._rows(f"parameter {name!r}", given.get(name), default)
+            for name, default in defaults.items()
+        }
+
+    def _rows(self, what: str, given: Any, default: Array) -> Array:
+        values = default if given is None else _checks.array(what, given)
+        shape = (self.steps, *default.shape)
+        if default.shape == (1,) and values.shape in ((), (self.steps,)):
+            values = values[..., None]
+        if values.shape not in (default.shape, shape):
+            raise JaxilityError(
+                f"the scenario's {what} must have shape {default.shape}, or {shape} for one row "
+                f"per step; got shape {values.shape}"
+            )
+        return np.broadcast_to(values, shape)
+
+    def parameters(self, step: int) -> dict[str, Array]:
+        return {name: rows[step] for name, rows in self.params.items()}
+
+    def demands(self) -> Iterator[Demand]:
+        def changed(rows: Array, step: int, stages: int | None = None) -> Array | None:
+            def seen(k: int) -> Array:
+                ahead = k if stages is None else np.minimum(k + np.arange(stages), len(rows) - 1)
+                return np.asarray(rows[ahead])
+
+            return seen(step) if step == 0 or (seen(step) != seen(step - 1)).any() else None
+
+        horizon = self._horizon
+        for step in range(self.steps):
+            moved = any(changed(rows, step) is not None for rows in self.params.values())
+            yield Demand(
+                changed(self.x_ref, step, horizon and horizon + 1),
+                changed(self.u_ref, step, horizon),
+                self.parameters(step) if moved else None,
+            )

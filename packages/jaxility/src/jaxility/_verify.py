@@ -1,0 +1,83 @@
+"""Verify a build, and on request derive it again."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from jaxility._errors import JaxilityError, VerificationError
+from jaxility._files import PathLike
+from jaxility.manifest._folder import Verified, verify_folder
+from jaxility.manifest._keys import TrustedKeys
+from jaxility.manifest._records import Manifest, RobotRecord
+from jaxility.targets._recipe import compiled
+from jaxility.targets._toolchain import find_toolchain
+
+if TYPE_CHECKING:
+    from jaxility.robot import Robot
+
+
+@dataclass(frozen=True)
+class Verification:
+    manifest: Manifest
+    key_id: str
+    """Of the trusted key that signed."""
+
+
+def verify(
+    path: PathLike,
+    *,
+    trusted_keys: TrustedKeys = None,
+    robot: "Robot | str | None" = None,
+    rebuild: bool = False,
+) -> Verification:
+    """Check a build's signature, chain and files, or raise a `VerificationError`.
+
+    `trusted_keys` are paths of public keys. Without them, only your personal key is trusted.
+    `robot` is traced and compared with the first link; `rebuild` compiles and compares the bytes.
+    """
+    verified = verify_folder(path, trusted_keys)
+    if robot is not None:
+        _check_robot(verified.manifest, robot)
+    if rebuild:
+        _check_rebuild(verified)
+    return Verification(verified.manifest, verified.key_id)
+
+
+def _check_robot(manifest: Manifest, given: object) -> None:
+    # Only this path needs JAX, which takes longer to import than the rest takes to run.
+    import jax
+
+    from jaxility._describe import describe_robot
+    from jaxility.robot._find import find_robot
+    from jaxility.templates._model import Model
+
+    robot = find_robot(given)
+    record = describe_robot(robot, Model.of(robot).lowered)
+    differing = [
+        name
+        for name in RobotRecord.model_fields
+        if getattr(record, name) != getattr(manifest.robot, name)
+    ]
+    if differing:
+        reason = f"this robot differs from the one built in: {', '.join(differing)}"
+        if differing == ["dynamics"] and manifest.versions.jax != jax.__version__:
+            reason += f". That one was traced by JAX {manifest.versions.jax}, which may be why"
+        raise VerificationError("robot", reason)
+
+
+def _check_rebuild(verified: Verified) -> None:
+    manifest = verified.manifest
+    recorded = manifest.target.toolchain
+    sources = {file.name: verified.files[file.name] for file in manifest.sources.files}
+    try:
+        toolchain = find_toolchain(manifest.target.profile, recorded.name)
+    except JaxilityError as error:
+        raise VerificationError("target", f"cannot rebuild: {error}") from error
+    if (toolchain.version, toolchain.identity) != (recorded.version, recorded.identity):
+        raise VerificationError(
+            "target", f"it was built with {recorded.identity}, and this is {toolchain.identity}"
+        )
+    with compiled(manifest.target.commands, toolchain, sources) as folder:
+        for file in manifest.binaries.files:
+            rebuilt = folder / file.name
+            if not rebuilt.is_file() or rebuilt.read_bytes() != verified.files[file.name]:
+                raise VerificationError("binaries", f"the sources do not compile to {file.name}")

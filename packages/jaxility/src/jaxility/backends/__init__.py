@@ -1,0 +1,1 @@
+"""From a problem to C. Every back end implements the interface in `runtime`."""

@@ -1,0 +1,70 @@
+/* The QP: a warm-started active set on the input bounds, with an interior point behind it.
+ *
+ * The active-set method revises every input's bound at once. It usually ends in one pass and then
+ * is exact, but it may cycle and knows nothing of state bounds. The interior point covers both.
+ */
+#include "solver.h"
+
+#define ACTIVE_SET_ITERATIONS 12
+
+static bool meets_state_bounds(const solver *s) {
+    for (int i = 0; i < s->state_bounds; ++i) {
+        const bound *b = &s->bounds[i];
+        for (int k = 1; k <= HORIZON; ++k) {
+            if (b->sign * (s->stages[k].z[b->slot] + s->qp[k].step[b->slot] - b->limit) < 0) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
+static bool solve_active_set(solver *s) {
+    for (int iteration = 0; iteration < ACTIVE_SET_ITERATIONS; ++iteration) {
+        ++s->qp_iterations;
+        const int last = ctl_riccati_forward(s, s->qp, true);
+        if (last < 0) {
+            return meets_state_bounds(s);
+        }
+        if (!ctl_riccati_factor(s, s->qp, last)) {
+            break;
+        }
+    }
+    return false;
+}
+
+/* The work that does not depend on the first state. */
+int ctl_factor_qp(solver *s) {
+    if (s->state_bounds_active) {
+        return CTL_OK;
+    }
+    if (s->curved || s->damping > 0) {
+        ctl_reset_curvature(s);
+    }
+    return ctl_riccati_factor(s, s->qp, HORIZON - 1) ? CTL_OK : CTL_FACTORISATION_FAILED;
+}
+
+/* Leaves the solution in s->qp[].step; with CTL_INFEASIBLE, that of the relaxed problem. */
+int ctl_solve_qp(solver *s) {
+    if (!s->state_bounds_active && solve_active_set(s)) {
+        return CTL_OK;
+    }
+    const int status = ctl_solve_interior(s, false);
+    if (status == CTL_INFEASIBLE) {
+        const int relaxed = ctl_solve_interior(s, true);
+        return relaxed == CTL_OK ? status : relaxed;
+    }
+    return status;
+}
+
+/* Remove the barriers from the diagonal of the Hessian, and leave the damping. */
+void ctl_reset_curvature(solver *s) {
+    real diagonal[NZ] = {0};
+    for (int j = 0; j < NX + NU; ++j) {
+        diagonal[slot(j)] = s->damping * s->hessian[j][slot(j)];
+    }
+    for (int k = 0; k <= HORIZON; ++k) {
+        memcpy(s->stages[k].curvature, diagonal, sizeof diagonal);
+    }
+    s->curved = s->damping > 0;
+}

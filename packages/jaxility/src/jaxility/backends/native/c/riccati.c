@@ -1,0 +1,229 @@
+/* The Riccati recursion, with any of the inputs held at a bound.
+ *
+ * At each stage the inputs are eliminated one by one, last first, from the Hessian of the stage's
+ * cost plus the cost to go. A held input is skipped rather than pivoted on, so one recursion
+ * serves every active set, and its row gives its multiplier on the way forward.
+ */
+#include "solver.h"
+
+INLINE bool nonzero(int i, int j) {
+    return !SPARSE || structure[i][j];
+}
+
+/* Whether vector b of row i of [A B] holds anything. */
+INLINE bool nonzero_vector(int i, int b) {
+    bool any = false;
+    UNROLL
+    for (int lane = 0; lane < LANES; ++lane) {
+        const int j = b < XV ? b * LANES + lane : NX + (b - XV) * LANES + lane;
+        any |= j < (b < XV ? NX : NX + NU) && nonzero(i, j);
+    }
+    return !SPARSE || any;
+}
+
+/* The step that puts a held input on its bound. */
+INLINE real held_step(const solver *s, int k, int input) {
+    const real *limits = s->active[k][input] > 0 ? s->upper : s->lower;
+    return limits[U0 + input] - s->stages[k].z[U0 + input];
+}
+
+/* Row j of H + [A B]' P [A B], up to the vector that holds the diagonal. */
+INLINE void hessian_row(const solver *s, const stage *here, int j, vec *row) {
+    const int last = slot(j) / LANES;
+    vec product[XV] = {0};
+    UNROLL_SMALL
+    for (int i = 0; i < NX; ++i) {
+        if (nonzero(i, j)) {
+            UNROLL
+            for (int b = 0; b < XV; ++b) {
+                product[b] += here->AB[i][slot(j)] * load(&here[1].P[i][b * LANES]);
+            }
+        }
+    }
+    UNROLL_SMALL
+    for (int b = 0; b <= last; ++b) {
+        row[b] = load(&s->hessian[j][b * LANES]);
+    }
+    LANE(row[last], slot(j) % LANES) += here->curvature[slot(j)];
+    UNROLL_SMALL
+    for (int i = 0; i < NX; ++i) {
+        UNROLL_SMALL
+        for (int b = 0; b <= last; ++b) {
+            if (nonzero_vector(i, b)) {
+                row[b] += LANE(product[i / LANES], i % LANES) * load(&here->AB[i][b * LANES]);
+            }
+        }
+    }
+}
+
+INLINE bool factor_stage(solver *s, int k) {
+    stage *here = &s->stages[k];
+    real gain[NU][NZ];
+    bool positive = true;
+    UNROLL_SMALL
+    for (int j = NX + NU - 1; j >= 0; --j) {
+        const int last = slot(j) / LANES, first = j < NX ? 0 : j - NX + 1;
+        vec row[ZV];
+        hessian_row(s, here, j, row);
+        UNROLL_SMALL
+        for (int input = NU - 1; input >= first; --input) {
+            UNROLL_SMALL
+            for (int b = 0; b <= last; ++b) {
+                row[b] -= here->pivot[input][slot(j)] * load(&gain[input][b * LANES]);
+            }
+        }
+        real *target = j < NX ? here->P[j] : here->pivot[j - NX];
+        UNROLL_SMALL
+        for (int b = 0; b <= last; ++b) {
+            store(&target[b * LANES], row[b]);
+        }
+        if (j >= NX) {
+            const real inverse = 1 / LANE(row[last], slot(j) % LANES);
+            const real scale = s->active[k][j - NX] ? 0 : inverse;
+            here->inverse[j - NX] = inverse;
+            positive &= inverse > 0;
+            UNROLL_SMALL
+            for (int b = 0; b <= last; ++b) {
+                store(&gain[j - NX][b * LANES], scale * row[b]);
+            }
+        }
+    }
+    /* Exact symmetry: unstable dynamics would amplify any skew from stage to stage. */
+    UNROLL_SMALL
+    for (int i = 1; i < NX; ++i) {
+        UNROLL_SMALL
+        for (int j = 0; j < i; ++j) {
+            here->P[j][i] = here->P[i][j];
+        }
+    }
+    return positive;
+}
+
+INLINE void reduce_stage(solver *s, const terms *rhs, int k) {
+    stage *here = &s->stages[k];
+    vec costate[XV], gradient[ZV];
+    memcpy(costate, here[1].reduced, sizeof costate);
+    memcpy(gradient, rhs[k].gradient, sizeof gradient);
+    vec from_gap[XV] = {0};
+    UNROLL_SMALL
+    for (int i = 0; i < NX; ++i) {
+        UNROLL
+        for (int b = 0; b < XV; ++b) {
+            from_gap[b] += rhs[k].gap[i] * load(&here[1].P[i][b * LANES]);
+        }
+    }
+    UNROLL
+    for (int b = 0; b < XV; ++b) {
+        costate[b] += from_gap[b];
+    }
+    UNROLL_SMALL
+    for (int i = 0; i < NX; ++i) {
+        UNROLL
+        for (int b = 0; b < ZV; ++b) {
+            if (nonzero_vector(i, b)) {
+                gradient[b] += LANE(costate[i / LANES], i % LANES) * load(&here->AB[i][b * LANES]);
+            }
+        }
+    }
+    UNROLL_SMALL
+    for (int input = NU - 1; input >= 0; --input) {
+        const int j = U0 + input;
+        const real own = LANE(gradient[j / LANES], j % LANES);
+        const real step =
+            s->active[k][input] ? held_step(s, k, input) : -own * here->inverse[input];
+        here->reduced[j] = own;
+        UNROLL_SMALL
+        for (int b = 0; b * LANES < j; ++b) {
+            gradient[b] += step * load(&here->pivot[input][b * LANES]);
+        }
+    }
+    memcpy(here->reduced, gradient, XV * sizeof(vec));
+}
+
+NOINLINE void reduce(solver *s, const terms *rhs, int k) {
+    reduce_stage(s, rhs, k);
+}
+
+/* Factor stages `last` down to 0 and reduce `rhs` with them; later stages are as they were.
+ * False if the Hessian is not positive definite. */
+bool ctl_riccati_factor(solver *s, const terms *rhs, int last) {
+    stage *end = &s->stages[HORIZON];
+    for (int i = 0; i < NX; ++i) {
+        memcpy(end->P[i], s->terminal[i], sizeof end->P[i]);
+        end->P[i][i] += end->curvature[i];
+    }
+    memcpy(end->reduced, rhs[HORIZON].gradient, sizeof end->reduced);
+    for (int k = last; k >= 0; --k) {
+        if (!factor_stage(s, k)) {
+            return false;
+        }
+        reduce(s, rhs, k);
+    }
+    return true;
+}
+
+/* Reduce another right-hand side with the factors at hand. */
+void ctl_riccati_backward(solver *s, const terms *rhs) {
+    memcpy(s->stages[HORIZON].reduced, rhs[HORIZON].gradient, sizeof rhs->gradient);
+    for (int k = HORIZON - 1; k >= 0; --k) {
+        reduce(s, rhs, k);
+    }
+}
+
+/* Which bound should hold an input, given the value that it would take if it were free. */
+INLINE int choose_bound(const solver *s, int j, real wanted, int now) {
+    /* The margin keeps an input that just touches its bound from flipping to and fro. */
+    const real margin = BY_PRECISION(1e-10, 1e-5) * absolute(wanted);
+    if (now > 0) {
+        return wanted + margin >= s->upper[j] || s->lower[j] == s->upper[j];
+    }
+    if (now < 0) {
+        return -(wanted - margin <= s->lower[j] || s->lower[j] == s->upper[j]);
+    }
+    return (wanted - margin > s->upper[j]) - (wanted + margin < s->lower[j]);
+}
+
+/* Roll the solution out from rhs[0].step. With `revise`, also hold the inputs that pass a bound and
+ * free those that pull away from theirs. Returns the last stage so revised, or -1. */
+int ctl_riccati_forward(solver *s, terms *rhs, bool revise) {
+    int last = -1;
+    real z[NX + NU];
+    memcpy(z, rhs[0].step, NX * sizeof(real));
+    for (int k = 0; k < HORIZON; ++k) {
+        const stage *here = &s->stages[k];
+        UNROLL_SMALL
+        for (int input = 0; input < NU; ++input) {
+            real slope = here->reduced[U0 + input];
+            UNROLL_SMALL
+            for (int j = 0; j < NX + input; ++j) {
+                slope += here->pivot[input][slot(j)] * z[j];
+            }
+            const real free = -slope * here->inverse[input];
+            const int now = s->active[k][input];
+            rhs[k].step[U0 + input] = z[NX + input] = now ? held_step(s, k, input) : free;
+            if (revise) {
+                const int next = choose_bound(s, U0 + input, here->z[U0 + input] + free, now);
+                if (next != now) {
+                    s->active[k][input] = (signed char)next;
+                    last = k;
+                }
+            }
+        }
+        real next[NX];
+        UNROLL_SMALL
+        for (int i = 0; i < NX; ++i) {
+            next[i] = rhs[k].gap[i];
+            UNROLL_SMALL
+            for (int j = 0; j < NX + NU; ++j) {
+                if (nonzero(i, j)) {
+                    next[i] += here->AB[i][slot(j)] * z[j];
+                }
+            }
+        }
+        UNROLL_SMALL
+        for (int i = 0; i < NX; ++i) {
+            rhs[k + 1].step[i] = z[i] = next[i];
+        }
+    }
+    return last;
+}

@@ -1,0 +1,142 @@
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxility import _checks
+from jaxility._artifact import Artifact
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility._files import PathLike
+from jaxility._scenario import Demand, Scenario
+from jaxility.bench._trace import counting
+from jaxility.hil._protocol import TimedStep
+from jaxility.hil._site import Site, connect, find_site
+from jaxility.simulation._loop import Simulation, schedule_for, simulate
+
+
+@dataclass(frozen=True, kw_only=True)
+class Benchmark:
+    """Times if the binary ran on real hardware; instructions, and no times, if it was emulated.
+
+    A step's figure is its median over the repeats. These are statistics of those over the steps.
+    """
+
+    where: str
+    emulated: bool
+    steps: int
+    repeats: int
+    median_us: float | None = None
+    p99_us: float | None = None
+    worst_us: float | None = None
+    feedback_median_us: float | None = None
+    """Of the part of a step between measuring the state and having the input."""
+    feedback_worst_us: float | None = None
+    median_instructions: int | None = None
+    p99_instructions: int | None = None
+    worst_instructions: int | None = None
+    feedback_median_instructions: int | None = None
+    feedback_worst_instructions: int | None = None
+    workspace_bytes: int
+    flash_bytes: int
+    ram_bytes: int
+    stack_used_bytes: int | None
+    """Measured, for firmware."""
+
+
+def benchmark(
+    artifact: Artifact,
+    scenario: Scenario | None = None,
+    *,
+    repeats: int | None = None,
+    ssh: str | None = None,
+    serial: PathLike | None = None,
+    baud: int = 115200,
+    timeout: float = 20,
+) -> Benchmark:
+    """Replay a closed loop's states through the target's binary, which times each step itself.
+
+    It runs where `run_hil` would. By default there are 21 repeats, or one for firmware.
+    """
+    schedule_for(artifact, scenario)
+    site = find_site(artifact.manifest.target.profile, ssh, serial, baud, timeout)
+    if repeats is not None:
+        repeats = _checks.integer("repeats", repeats, 1, 10_000)
+    run = simulate(artifact, scenario)
+    if not run.ok:
+        failure = next((s for s in run.status if s not in ("ok", "max_iterations")), "not finite")
+        raise JaxilityError(
+            f"the closed loop fails ({failure}), so its times would mislead. See `simulate`."
+        )
+    return measure(artifact, scenario, run, site, repeats)
+
+
+def measure(
+    artifact: Artifact, scenario: Scenario | None, run: Simulation, site: Site, repeats: int | None
+) -> Benchmark:
+    manifest, firmware = artifact.manifest, artifact.manifest.target.profile.board is not None
+    inputs = list(zip(run.x, schedule_for(artifact, scenario).demands(), strict=False))
+    repeats = 1 if site.emulator else repeats or (1 if firmware or site.serial else 21)
+    if site.emulator and not firmware:
+        parts, stack = _count_by_trace(artifact, site, inputs), None
+    else:
+        with connect(artifact, site) as remote:
+            passes = [remote.run(inputs, restart=True) for _ in range(repeats)]
+            stack = remote.stack_used()
+        _check_replay(passes[0], run)
+        parts = np.array(
+            [[(s.prepare_ns, s.feedback_ns) for s in steps] for steps in passes], float
+        )
+
+    whole, feedback = np.median(parts.sum(axis=2), axis=0), np.median(parts[..., 1], axis=0)
+    figures = {
+        "median": np.median(whole),
+        "p99": np.percentile(whole, 99, method="higher"),
+        "worst": whole.max(),
+        "feedback_median": np.median(feedback),
+        "feedback_worst": feedback.max(),
+    }
+    return Benchmark(
+        where=site.description,
+        emulated=bool(site.emulator),
+        steps=len(inputs),
+        repeats=repeats,
+        workspace_bytes=manifest.sources.workspace_size,
+        flash_bytes=manifest.binaries.footprint.flash,
+        ram_bytes=manifest.binaries.footprint.ram,
+        stack_used_bytes=stack,
+        **{
+            f"{name}_{'instructions' if site.emulator else 'us'}": _figure(value, site)
+            for name, value in figures.items()
+        },
+    )
+
+
+def _figure(value: ArrayLike, site: Site) -> Any:
+    number = float(np.asarray(value))
+    return round(number) if site.emulator else round(number / 1000, 3)
+
+
+def _count_by_trace(artifact: Artifact, site: Site, inputs: list[tuple[Array, Demand]]) -> Array:
+    clock: list[int] = []
+    with (
+        counting(clock) as options,
+        connect(artifact, replace(site, emulator=[*site.emulator, *options])) as remote,
+    ):
+        remote.run(inputs, restart=True)
+    # The server reads its clock before, between and after the two parts of each step.
+    if len(clock) != 3 * len(inputs) or not clock[0]:
+        raise JaxilityError(
+            f"cannot count instructions: {site.emulator[0]} logs in an unknown form"
+        )
+    return np.diff(np.reshape(clock, (1, -1, 3))).astype(np.float64)
+
+
+def _check_replay(steps: list[TimedStep], run: Simulation) -> None:
+    """A step that fails early is quick, and must not pass for a fast one."""
+    for cycle, (step, status) in enumerate(zip(steps, run.status, strict=True)):
+        if step.status not in ("ok", "max_iterations", status):
+            raise JaxilityError(
+                f"at cycle {cycle} the target says {step.status} and the host {status}; see `hil`"
+            )

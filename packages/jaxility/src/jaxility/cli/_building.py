@@ -1,0 +1,162 @@
+"""The commands that start by building."""
+
+import collections
+import dataclasses
+import tempfile
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import jaxility
+from jaxility import Artifact, Benchmark, Scenario, Simulation
+from jaxility.bench._benchmark import measure
+from jaxility.cli._options import read_options
+from jaxility.cli._report import Report, progress, table
+from jaxility.hil._site import find_site
+from jaxility.targets._host import find_target, why_not_here
+from jaxility.zoo._preset import PresetRobot
+
+
+def build(options: Namespace) -> Report:
+    artifact, scenario = _build(options, options.out)
+    manifest, folder = artifact.manifest, _shown(artifact.path)
+    made = [f"include/{manifest.sources.prefix}.h", *(f.name for f in manifest.binaries.files)]
+    data: dict[str, Any] = {
+        "path": str(artifact.path),
+        "target": manifest.target.profile.name,
+        "template": manifest.problem.template,
+        "precision": manifest.problem.precision,
+        "files": [file.name for file in manifest.files],
+        "chain": manifest.chain.model_dump(),
+        "footprint": dataclasses.asdict(manifest.binaries.footprint),
+        "log": artifact.log.splitlines(),
+    }
+    rows = [("built", f"{folder}"), *(("", f"  {name}") for name in [*made, "manifest.json"])]
+    if scenario is None and not isinstance(artifact.robot, PresetRobot):
+        rows.append(("loop", "not closed: the options file has no [scenario]"))
+        return Report(data, table(rows))
+
+    run = jaxility.simulate(artifact, scenario)
+    data["simulation"] = _summary(run)
+    rows += _loop_rows(artifact, run)
+    if run.ok and why_not_here(manifest.target.profile) is None:
+        site = find_site(manifest.target.profile, None, None, 1, timeout=600)
+        timing = measure(artifact, scenario, run, site, repeats=5)
+        data |= {"median_us": timing.median_us, "worst_us": timing.worst_us}
+        rows.append(("step", f"{timing.median_us:,.1f} µs median, {timing.worst_us:,.1f} µs worst"))
+    return Report(data, table(rows), _loop_failure(run))
+
+
+def simulate(options: Namespace) -> Report:
+    if options.plot is not None:
+        from jaxility.simulation._plot import check_plot_path
+
+        check_plot_path(options.plot)
+    artifact, scenario = _build_to_run(options)
+    run = jaxility.simulate(artifact, scenario)
+    rows = _loop_rows(artifact, run)
+    if options.plot is not None:
+        rows.append(("plot", str(run.plot(options.plot))))
+    data = _summary(run) | {"x": run.x.tolist(), "u": run.u.tolist(), "status": run.status}
+    return Report(data, table(rows), _loop_failure(run))
+
+
+def hil(options: Namespace) -> Report:
+    board = _board(options)
+    result = jaxility.run_hil(*_build_to_run(options), **board, tolerance=options.tolerance)
+    run = result.simulation
+    agreement = f"largest difference {result.difference:.2g}, tolerance {result.tolerance:g}"
+    rows = [
+        ("ran on", result.where + " (emulated)" * result.emulated),
+        ("passed" if result.passed else "diverged", f"{len(run.u)} cycles agree; {agreement}"),
+        ("loop", _outcome(run)),
+    ]
+    data = {**vars(result), "passed": result.passed, "simulation": _summary(run)}
+    failure = result.divergence and f"the target diverges from the host at {result.divergence}"
+    return Report(data, table(rows), failure or _loop_failure(run))
+
+
+def bench(options: Namespace) -> Report:
+    board = _board(options)
+    result = jaxility.benchmark(*_build_to_run(options), **board, repeats=options.repeats)
+    return Report(dataclasses.asdict(result), table(_bench_rows(result)))
+
+
+def _build(options: Namespace, out: str | Path | None) -> tuple[Artifact, Scenario | None]:
+    template_options, scenario = read_options(options.options)
+    artifact = jaxility.build(
+        options.robot,
+        target=options.target,
+        template=options.template,
+        template_options=template_options,
+        out=out,
+        backend=options.backend,
+        precision=options.precision,
+        toolchain=options.toolchain,
+        budget={"flash": options.flash, "ram": options.ram},
+        signing_key=options.key,
+        progress=progress,
+    )
+    return artifact, scenario
+
+
+def _build_to_run(options: Namespace) -> tuple[Artifact, Scenario | None]:
+    with tempfile.TemporaryDirectory(prefix="jaxility-") as temporary:
+        return _build(options, Path(temporary, "build") if options.out is None else options.out)
+
+
+def _board(options: Namespace) -> dict[str, Any]:
+    board = {name: getattr(options, name) for name in ("ssh", "serial", "baud", "timeout")}
+    find_site(find_target(options.target), **board)  # to fail before the build, not after
+    return board
+
+
+def _shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def _summary(run: Simulation) -> dict[str, Any]:
+    return {
+        "steps": len(run.u),
+        "cost": run.cost,
+        "statuses": dict(collections.Counter(run.status)),
+        "final_state": run.x[-1].tolist(),
+    }
+
+
+def _outcome(run: Simulation) -> str:
+    counts = ", ".join(f"{n} {status}" for status, n in collections.Counter(run.status).items())
+    return f"{len(run.u)} steps ({counts or 'none'}), cost {run.cost:.6g}"
+
+
+def _loop_rows(artifact: Artifact, run: Simulation) -> list[tuple[str, str]]:
+    foreign = why_not_here(artifact.manifest.target.profile)
+    return [
+        ("loop", _outcome(run) + (", in a host build of the same sources" if foreign else "")),
+        ("final x", " ".join(f"{value + 0:.4g}" for value in run.x[-1].round(4))),
+    ]
+
+
+def _loop_failure(run: Simulation) -> str | None:
+    if run.ok:
+        return None
+    failed = (
+        f"step {k} is {s}" for k, s in enumerate(run.status) if s not in ("ok", "max_iterations")
+    )
+    return f"the closed loop failed: {next(failed, 'its last state is not finite')}"
+
+
+def _bench_rows(result: Benchmark) -> list[tuple[str, str]]:
+    def figures(*names: str) -> str:
+        unit, form = ("instructions", ",d") if result.emulated else ("us", ",.2f")
+        parts = (f"{n.rpartition('_')[2]} {getattr(result, f'{n}_{unit}'):{form}}" for n in names)
+        return f"{', '.join(parts)} {unit.replace('us', 'µs')}"
+
+    how = "emulated, so instructions and not time" if result.emulated else "timed in C"
+    stack = f"; stack used {result.stack_used_bytes:,}" if result.stack_used_bytes else ""
+    return [
+        ("ran on", f"{result.where}: {how}; {result.steps} steps × {result.repeats}"),
+        ("step", figures("median", "p99", "worst")),
+        ("feedback", figures("feedback_median", "feedback_worst")),
+        ("bytes", f"code {result.flash_bytes:,}; RAM {result.ram_bytes:,}{stack}"),
+    ]

@@ -1,0 +1,38 @@
+"""The commands that list what jaxility can do."""
+
+import collections
+import dataclasses
+from argparse import Namespace
+
+from jaxility.cli._report import Report, table
+from jaxility.targets import PROFILES
+from jaxility.targets._support import support
+
+
+def targets(options: Namespace) -> Report:
+    found = [support(profile) for profile in PROFILES]
+    rows = [("TARGET", "PROCESSOR", "PRECISION", "REAL TIME", "NPU", "BUILDS WITH", "RUNS")]
+    for entry in found:
+        target = entry.profile
+        npu, builds = target.npu.name if target.npu else "-", ", ".join(entry.toolchains) or "no"
+        cpu = target.cpu.partition("-")[0].replace("_", "-")
+        rows.append(
+            (target.name, cpu, target.precision, target.realtime, npu, builds, entry.runs or "no")
+        )
+    wanting = collections.defaultdict(list)
+    for entry in found:
+        for remedy in entry.missing:
+            wanting[remedy].append(entry.profile.name)
+    notes = [f"\nFor {', '.join(names)}:\n  {remedy}" for remedy, names in wanting.items()]
+    data = [{"name": entry.profile.name, **dataclasses.asdict(entry)} for entry in found]
+    return Report({"targets": data}, table(rows) + notes)
+
+
+def coverage(options: Namespace) -> Report:
+    from jaxility.lowering import COVERAGE_TABLE
+
+    rows = [(entry.primitive, entry.category, entry.status, entry.note) for entry in COVERAGE_TABLE]
+    counts = collections.Counter(entry.status for entry in COVERAGE_TABLE)
+    total = ", ".join(f"{count} {status}" for status, count in counts.items())
+    data = {"primitives": [dataclasses.asdict(entry) for entry in COVERAGE_TABLE]}
+    return Report(data, [*table([("PRIMITIVE", "CATEGORY", "STATUS", "NOTE"), *rows]), "", total])

@@ -1,0 +1,44 @@
+"""The commands about signatures and keys."""
+
+from argparse import Namespace
+
+import jaxility
+from jaxility._errors import VerificationError
+from jaxility.cli._report import Report, progress, table
+from jaxility.manifest import _keys
+
+
+def verify(options: Namespace) -> Report:
+    try:
+        result = jaxility.verify(
+            options.path, trusted_keys=options.key, robot=options.robot, rebuild=options.rebuild
+        )
+    except VerificationError as error:
+        return Report({"broken_link": error.link}, [], str(error))
+    m = result.manifest
+    notes = {
+        "robot": f"{m.robot.name}, nx={m.robot.nx}, nu={m.robot.nu}"
+        + ("; traced again and equal" if options.robot is not None else ""),
+        "problem": f"{m.problem.template}, horizon {m.problem.horizon}, {m.problem.precision}",
+        "sources": f"{len(m.sources.files)} files",
+        "target": f"{m.target.profile.name}, {m.target.toolchain.identity}",
+        "binaries": ", ".join(file.name for file in m.binaries.files)
+        + ("; rebuilt and equal" if options.rebuild else ""),
+    }
+    chain = m.chain.model_dump()
+    rows = [("ok", "signature", result.key_id[:16], "a trusted key")]
+    rows += [("ok", link, digest[:16], notes[link]) for link, digest in chain.items()]
+    data = {"key_id": result.key_id, "chain": chain, "manifest": m.model_dump(mode="json")}
+    return Report(data, table(rows))
+
+
+def keygen(options: Namespace) -> Report:
+    if options.path is None:
+        private = _keys.personal_key_path()
+        _keys.signing_key(None, progress)
+        public = _keys.public_path(private)
+    else:
+        private, public = options.path, _keys.keygen(options.path)
+    key_id = _keys.key_id(_keys.trusted(private)[0])
+    data = {"private_key": str(private), "public_key": str(public), "key_id": key_id}
+    return Report(data, table([(name.replace("_", " "), value) for name, value in data.items()]))

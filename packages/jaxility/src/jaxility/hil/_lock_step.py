@@ -1,0 +1,85 @@
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxility import _checks
+from jaxility._artifact import Artifact, host_controller
+from jaxility._checks import Array
+from jaxility._files import PathLike
+from jaxility._scenario import Demand, Scenario
+from jaxility.hil._protocol import TimedStep
+from jaxility.hil._site import connect, find_site
+from jaxility.runtime._controller import Step
+from jaxility.simulation._loop import Simulation, close_loop, schedule_for
+
+TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
+
+
+@dataclass(frozen=True, eq=False)
+class HilResult:
+    where: str
+    emulated: bool
+    simulation: Simulation
+    """The loop as the target drove it, up to the first divergence."""
+    tolerance: float
+    difference: float
+    """The largest |u - u_host|, relative to one plus that input's peak so far, or to the width of
+    its bounds if that is less."""
+    divergence: str | None
+    """The first cycle at which the status differed, or an input did by more than the tolerance."""
+
+    @property
+    def passed(self) -> bool:
+        """Whether target and host agreed throughout. `simulation.ok` says how the loop did."""
+        return self.divergence is None
+
+
+def run_hil(
+    artifact: Artifact,
+    scenario: Scenario | None = None,
+    *,
+    ssh: str | None = None,
+    serial: PathLike | None = None,
+    baud: int = 115200,
+    timeout: float = 20,
+    tolerance: float | None = None,
+) -> HilResult:
+    """Drive the plant with the target's binary, and compare every cycle with a host build.
+
+    The binary runs here if it can and otherwise under QEMU, unless `ssh` (what would follow `ssh`
+    on a command line) or `serial` (a device) names a board. `timeout` is in seconds per answer.
+    """
+    schedule, manifest = schedule_for(artifact, scenario), artifact.manifest
+    default = TOLERANCES[manifest.problem.precision]
+    limit = default if tolerance is None else _checks.positive("tolerance", tolerance)
+    site = find_site(manifest.target.profile, ssh, serial, baud, timeout)
+    host, differences, divergence = host_controller(artifact), list[float](), None
+
+    lower, upper = np.array(manifest.problem.box("u"))
+    width, peak = np.where(upper > lower, upper - lower, np.inf), np.zeros(len(lower))
+
+    with connect(artifact, site) as remote:
+
+        def control(x: Array, demand: Demand) -> Step | None:
+            nonlocal divergence
+            (theirs,) = remote.run([(x, demand)], restart=not differences)
+            ours = host.step(x, **demand._asdict())
+            np.maximum(peak, np.abs(ours.u), out=peak)
+            gaps = np.abs(theirs.u - ours.u) / np.minimum(1 + peak, width)
+            gaps[np.isnan(gaps)] = np.inf
+            if gaps.max() > limit or theirs.status != ours.status:
+                divergence = _describe(len(differences), x, theirs, ours, int(gaps.argmax()))
+            differences.append(float(gaps.max()))
+            return None if divergence else Step(theirs.u, theirs.status)
+
+        run = close_loop(artifact, schedule, control)
+    return HilResult(
+        site.description, bool(site.emulator), run, limit, max(differences), divergence
+    )
+
+
+def _describe(cycle: int, x: Array, theirs: TimedStep, ours: Step, worst: int) -> str:
+    return (
+        f"cycle {cycle}: the target gives u[{worst}] = {theirs.u[worst]:.9g} ({theirs.status}) and "
+        f"the host {ours.u[worst]:.9g} ({ours.status}), at x = {x.tolist()}"
+    )

@@ -1,0 +1,164 @@
+"""The host's side of the protocol in `runtime/c/hil/server.c`."""
+
+import contextlib
+import enum
+import struct
+import time
+import zlib
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility._scenario import Demand
+from jaxility.hil._line import Line
+from jaxility.manifest._records import Manifest
+from jaxility.runtime._library import STATUSES
+from jaxility.runtime._settings import Settings, narrow
+
+PROTOCOL_VERSION = 1
+_MARK, _HEAD, _NUMBERS = b"\xa5\x5a", struct.Struct("<BBI"), struct.Struct("<3Q")
+_LONGEST_ANSWER = 4096
+
+
+class Kind(enum.IntEnum):
+    HELLO = 1
+    INIT = 2
+    SET_STATE_REFERENCE = 3
+    SET_INPUT_REFERENCE = 4
+    SET_PARAMETERS = 5
+    STEP = 6
+    MEMORY = 7
+    REFUSED = 255
+
+
+class Request(NamedTuple):
+    kind: Kind
+    stage: int = 0
+    values: NDArray[Any] | None = None
+
+
+class Answer(NamedTuple):
+    kind: int
+    sequence: int
+    numbers: tuple[int, ...]
+    rest: bytes
+
+
+class TimedStep(NamedTuple):
+    u: Array
+    status: str
+    prepare_ns: int
+    feedback_ns: int
+
+
+class _GarbledError(Exception):
+    pass
+
+
+class Remote:
+    """A controller at the far end of a line."""
+
+    def __init__(self, line: Line, manifest: Manifest, timeout: float) -> None:
+        self._line, self._problem, self._timeout = line, manifest.problem, timeout
+        self._settings, self._sequence, self._steps = Settings(manifest.problem), 0, 0
+        hello = self._greet()
+        if hello.numbers[0] != PROTOCOL_VERSION:
+            raise JaxilityError(
+                f"the target speaks protocol version {hello.numbers[0]}, not {PROTOCOL_VERSION}"
+            )
+        if (running := hello.rest.decode(errors="replace")) != manifest.chain.sources:
+            raise JaxilityError(
+                f"the target runs another build: its sources are {running[:16] or 'unsigned'!r} "
+                f"and this build's are {manifest.chain.sources[:16]!r}. Flash this one."
+            )
+
+    def run(self, inputs: Iterable[tuple[Array, Demand]], *, restart: bool) -> list[TimedStep]:
+        """One step for each state, after `NAME_init` if `restart`."""
+        requests = [Request(Kind.INIT)] if restart else []
+        if restart:
+            self._settings, self._steps = Settings(self._problem), 0
+        for x, demand in inputs:
+            for setter, stage, values in self._settings.change(*demand):
+                requests.append(Request(Kind[setter.upper()], stage or 0, values))
+            requests.append(Request(Kind.STEP, 0, narrow(x, self._problem.precision)))
+        return [self._step(answer) for answer in self._ask(requests) if answer.kind == Kind.STEP]
+
+    def stack_used(self) -> int | None:
+        return self._ask([Request(Kind.MEMORY)])[0].numbers[1] or None
+
+    def _step(self, answer: Answer) -> TimedStep:
+        status, prepare, feedback = answer.numbers
+        real = np.dtype(self._problem.precision)
+        if status >= len(STATUSES) or len(answer.rest) != self._problem.nu * real.itemsize:
+            raise JaxilityError("the target's answer to a step has the wrong form")
+        u = np.frombuffer(answer.rest, real).astype(np.float64)
+        return TimedStep(u, STATUSES[status], prepare, feedback)
+
+    def _greet(self) -> Answer:
+        """A board may still be starting, or be part way through a frame, so ask until it hears."""
+        deadline, noise = time.monotonic() + self._timeout, False
+        while (now := time.monotonic()) < deadline:
+            sequence, retry = self._send(Request(Kind.HELLO)), min(now + 1, deadline)
+            with contextlib.suppress(TimeoutError):
+                while True:
+                    self._line.skip_past(_MARK, retry)
+                    try:
+                        answer = self._read_frame(retry)
+                    except _GarbledError:
+                        noise = True
+                        continue
+                    if (answer.kind, answer.sequence) == (Kind.HELLO, sequence):
+                        return answer
+        raise JaxilityError(
+            f"the target sent {'only garbled frames' if noise else 'no answer'} in "
+            f"{self._timeout:g} s. Check that it runs this build, and the line's speed."
+        )
+
+    def _ask(self, requests: Sequence[Request]) -> list[Answer]:
+        if self._line.paced:
+            return [self._await(request, self._send(request)) for request in requests]
+        sequences = [self._send(request) for request in requests]
+        return [self._await(*pair) for pair in zip(requests, sequences, strict=True)]
+
+    def _send(self, request: Request) -> int:
+        self._sequence = (self._sequence + 1) % 256
+        values = b"" if request.values is None else request.values.tobytes()
+        payload = struct.pack("<q", request.stage) + values
+        body = _HEAD.pack(request.kind, self._sequence, len(payload)) + payload
+        self._line.write(_MARK + body + struct.pack("<I", zlib.crc32(body)))
+        return self._sequence
+
+    def _await(self, request: Request, sequence: int) -> Answer:
+        deadline, where = time.monotonic() + self._timeout, f"at cycle {self._steps}"
+        try:
+            if self._line.read(2, deadline) != _MARK:
+                raise _GarbledError("bytes outside any frame")
+            answer = self._read_frame(deadline)
+            if answer.kind == Kind.REFUSED:
+                raise _GarbledError("the target received a damaged request")
+            if (answer.kind, answer.sequence) != (request.kind, sequence):
+                raise _GarbledError("an answer out of sequence")
+        except TimeoutError:
+            raise JaxilityError(
+                f"the target hung {where}: no answer in {self._timeout:g} s"
+            ) from None
+        except _GarbledError as error:
+            raise JaxilityError(f"the line is garbled {where}: {error}") from None
+        if request.kind not in (Kind.STEP, Kind.MEMORY) and answer.numbers[0] != 0:
+            raise JaxilityError(f"the target refused {request.kind.name.lower()} {where}")
+        self._steps += request.kind == Kind.STEP
+        return answer
+
+    def _read_frame(self, deadline: float) -> Answer:
+        head = self._line.read(_HEAD.size, deadline)
+        kind, sequence, length = _HEAD.unpack(head)
+        if not _NUMBERS.size <= length <= _LONGEST_ANSWER:
+            raise _GarbledError("a frame of impossible length")
+        payload = self._line.read(length, deadline)
+        if self._line.read(4, deadline) != struct.pack("<I", zlib.crc32(head + payload)):
+            raise _GarbledError("a wrong checksum")
+        return Answer(kind, sequence, _NUMBERS.unpack_from(payload), payload[_NUMBERS.size :])

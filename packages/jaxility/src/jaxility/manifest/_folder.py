@@ -1,0 +1,85 @@
+"""Check a build folder against its signed manifest."""
+
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxility._errors import JaxilityError, VerificationError
+from jaxility._files import MAX_TEXT_BYTES, PathLike, as_path, reporting
+from jaxility.manifest._envelope import Envelope
+from jaxility.manifest._keys import TrustedKeys, trusted
+from jaxility.manifest._records import MANIFEST_FILE, SCRATCH_FOLDER, File, Manifest
+from jaxility.manifest._statement import read_statement
+
+MAX_FILE_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Verified:
+    manifest: Manifest
+    key_id: str
+    files: dict[str, bytes]
+    """The very bytes that were hashed; the folder may have changed since."""
+
+
+def verify_folder(path: PathLike, trusted_keys: TrustedKeys) -> Verified:
+    """`path` is a build folder or the manifest in one."""
+    folder, keys = as_path("the build", path), trusted(trusted_keys)
+    if folder.name == MANIFEST_FILE and not folder.is_dir():
+        folder = folder.parent
+    if not folder.is_dir():
+        raise JaxilityError(f"expected a build folder or its {MANIFEST_FILE}; {path} is neither")
+
+    envelope = read_envelope(folder)
+    key_id = envelope.signer(keys)
+    manifest = read_statement(envelope.payload)
+
+    present = set(entries(folder))
+    unlisted = sorted(present - {file.name for file in manifest.files})
+    files = {}
+    for link, record in (("sources", manifest.sources), ("binaries", manifest.binaries)):
+        for file in record.files:
+            if file.name not in present:
+                raise VerificationError(link, f"{file.name} is missing")
+            content = read_regular(folder / file.name)
+            if content is None or File.of(file.name, content) != file:
+                raise VerificationError(link, f"{file.name} has been changed")
+            files[file.name] = content
+    if unlisted:
+        link = "binaries" if unlisted[0].startswith(("lib/", "bin/")) else "sources"
+        raise VerificationError(link, f"{unlisted[0]!r} is not in the manifest")
+    return Verified(manifest, key_id, files)
+
+
+def read_envelope(folder: Path) -> Envelope:
+    text = read_regular(folder / MANIFEST_FILE, MAX_TEXT_BYTES)
+    if text is None:
+        raise VerificationError("signature", f"{folder} has no readable {MANIFEST_FILE}")
+    return Envelope.parse(text)
+
+
+def read_regular(path: Path, limit: int = MAX_FILE_BYTES) -> bytes | None:
+    """`None` for a link, a pipe, a device, or a file that is absent, unreadable or too large."""
+    try:
+        with os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
+            status = os.fstat(file.fileno())
+            return file.read() if stat.S_ISREG(status.st_mode) and status.st_size <= limit else None
+    except OSError:
+        return None
+
+
+def entries(folder: Path) -> Iterator[str]:
+    """Everything that a manifest must account for. Links are listed, never followed."""
+    waiting = [folder]
+    with reporting(f"list {folder}"):
+        while waiting:
+            for path in waiting.pop().iterdir():
+                name = path.relative_to(folder).as_posix()
+                if name == SCRATCH_FOLDER and path.is_dir():
+                    continue
+                if path.is_dir() and not path.is_symlink():
+                    waiting.append(path)
+                elif name != MANIFEST_FILE:
+                    yield name

@@ -1,0 +1,156 @@
+"""What a manifest says. Stored ones must always open, so a new field needs a default."""
+
+import hashlib
+import math
+from typing import Annotated, Literal
+
+import blake3
+from pydantic import AfterValidator, BaseModel, ConfigDict, StringConstraints
+
+from jaxility.targets._footprint import Footprint
+from jaxility.targets._target import Precision, Target
+
+SCHEMA_VERSION = 1
+MANIFEST_FILE = "manifest.json"
+SCRATCH_FOLDER = "build"
+"""Where the project's Makefile writes. It is neither verified nor read."""
+LINKS = ("robot", "problem", "sources", "target", "binaries")
+
+
+def _inside(name: str) -> str:
+    if name == MANIFEST_FILE or name.partition("/")[0] == SCRATCH_FOLDER:
+        raise ValueError("a reserved name")
+    return name
+
+
+type Digest = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+type Name = Annotated[
+    str, StringConstraints(pattern=r"^\w[\w.-]*(/\w[\w.-]*)*$"), AfterValidator(_inside)
+]
+type Vector = tuple[float, ...]
+type Matrix = tuple[Vector, ...]
+type Limits = tuple[float | None, ...]
+"""JSON has no infinity, so an open side is `None`."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class File(Record):
+    name: Name
+    sha256: Digest
+    blake3: Digest
+
+    @staticmethod
+    def of(name: str, content: bytes) -> "File":
+        sha256 = hashlib.sha256(content).hexdigest()
+        return File(name=name, sha256=sha256, blake3=blake3.blake3(content).hexdigest())
+
+
+class Parameter(Record):
+    name: str
+    shape: tuple[int, ...]
+    value: Vector
+
+
+class System(Record):
+    """The sizes, limits and parameters that a robot has, and that its problem may change."""
+
+    nx: int
+    nu: int
+    dt: float
+    x_min: Limits
+    x_max: Limits
+    u_min: Limits
+    u_max: Limits
+    parameters: tuple[Parameter, ...]
+
+    def box(self, variable: Literal["x", "u"]) -> tuple[list[float], list[float]]:
+        """The lower and upper limits, with infinities for open sides."""
+        lower, upper = (self.x_min, self.x_max) if variable == "x" else (self.u_min, self.u_max)
+        return (
+            [-math.inf if limit is None else limit for limit in lower],
+            [math.inf if limit is None else limit for limit in upper],
+        )
+
+
+class RobotRecord(System):
+    name: str
+    discrete: bool
+    dynamics: Digest
+    """Of every operation and constant in the lowered dynamics and their Jacobian."""
+
+
+class ProblemRecord(System):
+    template: str
+    backend: str
+    precision: Precision
+    horizon: int
+    iterations: int
+    tolerance: float | None
+    Q: Matrix
+    R: Matrix
+    Q_terminal: Matrix
+    x_ref: Vector
+    u_ref: Vector
+    operating_point: tuple[Vector, Vector] | None
+
+
+class SourcesRecord(Record):
+    prefix: Annotated[str, StringConstraints(pattern=r"^[a-z][a-z0-9_]*$")]
+    workspace_size: int
+    files: tuple[File, ...]
+
+
+class ToolchainRecord(Record):
+    name: str
+    version: str
+    identity: str
+
+
+class TargetRecord(Record):
+    profile: Target
+    toolchain: ToolchainRecord
+    commands: tuple[tuple[str, ...], ...]
+
+
+class BinariesRecord(Record):
+    library: Name
+    hil: Name
+    """The program or firmware image that serves the hardware-in-the-loop protocol."""
+    footprint: Footprint
+    files: tuple[File, ...]
+
+
+class Chain(Record):
+    """Each link's digest covers its record and the link before."""
+
+    robot: Digest
+    problem: Digest
+    sources: Digest
+    target: Digest
+    binaries: Digest
+
+
+class Versions(Record):
+    jaxility: str
+    jax: str
+    casadi: str
+
+
+class Manifest(Record):
+    """What was built, from what, and how."""
+
+    schema_version: Literal[1]
+    versions: Versions
+    robot: RobotRecord
+    problem: ProblemRecord
+    sources: SourcesRecord
+    target: TargetRecord
+    binaries: BinariesRecord
+    chain: Chain
+
+    @property
+    def files(self) -> tuple[File, ...]:
+        return self.sources.files + self.binaries.files

@@ -1,0 +1,72 @@
+"""One instance of a controller's C interface, through ctypes."""
+
+import ctypes
+import os
+import tempfile
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxility._errors import JaxilityError
+from jaxility._files import reporting
+from jaxility._home import cache_folder
+
+ABI_VERSION = 1
+ALL_STAGES = -1
+STATUSES = (
+    *("ok", "max_iterations", "infeasible", "invalid_state", "diverged"),
+    *("factorisation_failed", "qp_failed", "bad_argument", "not_initialised"),
+)
+_ALIGNMENT = 64
+
+_loaded: dict[bytes, ctypes.CDLL] = {}
+
+
+def _open(binary: bytes) -> ctypes.CDLL:
+    """Load these very bytes. `dlopen` caches by path, so each binary gets a path never reused."""
+    if binary not in _loaded:
+        # Not the system's temporary folder, which is often mounted without the right to execute.
+        with reporting("load the controller"):
+            cache_folder().mkdir(parents=True, exist_ok=True)
+            unique = f"{os.urandom(8).hex()}-"
+            with tempfile.NamedTemporaryFile(prefix=unique, dir=cache_folder()) as file:
+                file.write(binary)
+                file.flush()
+                _loaded[binary] = ctypes.CDLL(file.name)
+    return _loaded[binary]
+
+
+class Instance:
+    def __init__(self, binary: bytes, prefix: str, source_hash: str) -> None:
+        self._library, self._prefix = _open(binary), prefix
+        version = self._function("abi_version")()
+        if not 1 <= version <= ABI_VERSION:
+            raise JaxilityError(
+                f"the controller has ABI version {version}, and this jaxility knows up to "
+                f"{ABI_VERSION}. Upgrade jaxility."
+            )
+        reported = self._function("source_hash", ctypes.c_char_p)().decode()
+        if reported != source_hash:
+            raise JaxilityError(f"the binary is from sources {reported!r}, not {source_hash!r}")
+        size = self._function("workspace_size", ctypes.c_size_t)()
+        self._memory = ctypes.create_string_buffer(size + _ALIGNMENT)
+        start = ctypes.addressof(self._memory)
+        self._workspace = ctypes.c_void_p(start + -start % _ALIGNMENT)
+        self.call("init")
+
+    def call(self, name: str, *arguments: int | NDArray[Any] | None) -> str:
+        """Call a function on the workspace, with contiguous arrays. Returns its status."""
+        passed = [
+            ctypes.c_void_p(argument.ctypes.data) if isinstance(argument, np.ndarray) else argument
+            for argument in arguments
+        ]
+        status: str = STATUSES[self._function(name)(self._workspace, *passed)]
+        if status in ("bad_argument", "not_initialised"):
+            raise JaxilityError(f"{self._prefix}_{name} refused its arguments: {status}")
+        return status
+
+    def _function(self, name: str, result: Any = ctypes.c_int) -> Any:
+        function = getattr(self._library, f"{self._prefix}_{name}")
+        function.restype = result
+        return function

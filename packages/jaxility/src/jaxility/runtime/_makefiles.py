@@ -1,0 +1,104 @@
+"""The Makefile and CMakeLists.txt with which a project builds without Python."""
+
+from collections.abc import Sequence
+
+from jaxility.manifest._records import SCRATCH_FOLDER
+from jaxility.targets._recipe import C_FLAGS, FIRMWARE_C_FLAGS, FIRMWARE_LINK_FLAGS
+from jaxility.targets._target import Target
+
+_LIBRARY = """\
+# Builds the @name@ controller. It writes only under $(OUT), which `jaxility verify` leaves alone.
+OUT ?= {out}
+{tools}MACHINE ?= {machine}
+CFLAGS ?= {flags}
+
+SOURCES = {sources}
+OBJECTS = $(SOURCES:src/%.c=$(OUT)/%.o)
+
+all: $(OUT)/lib@name@.a {programs}
+
+$(OUT)/%.o: src/%.c $(wildcard src/*.h include/*.h)
+\t@mkdir -p $(OUT)
+\t$(CC) $(MACHINE) $(CFLAGS) -c $< -o $@
+
+$(OUT)/lib@name@.a: $(OBJECTS)
+\t$(AR) rcs $@ $^
+{rules}
+clean:
+\trm -f $(OBJECTS) $(OUT)/lib@name@.a {programs}
+
+.PHONY: all clean always
+"""
+_CROSS_TOOLS = """\
+ifeq ($(origin CC),default)
+CC = {triple}-gcc
+AR = {triple}-ar
+endif
+"""
+_EXAMPLE = """
+$(OUT)/example: example/main.c $(OUT)/lib@name@.a
+\t$(CC) $(MACHINE) $(CFLAGS) $(LDFLAGS) $^ -lm -o $@
+"""
+_RUNNER = """
+# Give your own sensing and acting in HOOKS, and the libraries that they need in LDLIBS.
+HOOKS ?= runner/hooks.c
+$(OUT)/ctl_runner: $(OUT)/lib@name@.a always
+\t$(CC) $(MACHINE) $(CFLAGS) $(LDFLAGS) -Irunner runner/runner.c $(HOOKS) $< $(LDLIBS) -lm -o $@
+"""
+_FIRMWARE = f"""
+# Give your own board in BOARD and MEMORY. The image takes the signed library, which `hil` knows.
+BOARD ?= firmware/board.c
+MEMORY ?= firmware/memory.ld
+$(OUT)/@name@.elf: $(OUT)/lib@name@.a always
+\t$(CC) $(MACHINE) $(CFLAGS) {" ".join(FIRMWARE_LINK_FLAGS)} -Ifirmware -T$(MEMORY) \\
+\t    firmware/startup.c hil/server.c $(BOARD) lib/lib@name@.a -lm -o $@
+"""
+_CMAKE = """\
+# Use the controller with add_subdirectory(), then link to `@name@`.
+cmake_minimum_required(VERSION 3.13)
+project(ctl_controller C)
+
+# For {target}, add to your flags: {machine}
+add_library(@name@ STATIC
+    {sources})
+target_include_directories(@name@ PUBLIC include)
+set_target_properties(@name@ PROPERTIES C_STANDARD 99)
+if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
+    target_compile_options(@name@ PRIVATE {flags})
+    target_link_libraries(@name@ PUBLIC m)
+endif()
+
+if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR AND NOT CMAKE_SYSTEM_NAME STREQUAL "Generic")
+    add_executable(ctl_example example/main.c)
+    target_link_libraries(ctl_example PRIVATE @name@)
+endif()
+"""
+
+
+def makefile(target: Target, sources: Sequence[str]) -> str:
+    flags, triple = C_FLAGS, None
+    programs, rules = ["example"], _EXAMPLE
+    if target.system == "bare-metal":
+        programs, rules = ["@name@.elf"], _FIRMWARE
+        triple = "arm-none-eabi"
+    elif target.system == "linux":
+        programs, rules = [*programs, "ctl_runner"], rules + _RUNNER
+        triple = "aarch64-linux-gnu" if target.qemu_cpu else None
+    return _LIBRARY.format(
+        out=SCRATCH_FOLDER,
+        tools=_CROSS_TOOLS.format(triple=triple) if triple else "",
+        machine=" ".join(target.gcc_flags),
+        flags=" ".join(flags + FIRMWARE_C_FLAGS if target.board else flags),
+        sources=" \\\n    ".join(sources),
+        programs=" ".join(f"$(OUT)/{program}" for program in programs),
+        rules=rules,
+    )
+
+
+def cmake_lists(target: Target, sources: Sequence[str]) -> str:
+    return _CMAKE.format(
+        target=target.name,
+        machine=" ".join(target.gcc_flags) or "nothing",
+        sources="\n    ".join(sources),
+        flags=" ".join(flag for flag in C_FLAGS if not flag.startswith("-std")),
+    )

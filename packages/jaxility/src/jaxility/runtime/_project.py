@@ -1,0 +1,108 @@
+"""A solver and the runtime's C, together as one self-contained project."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jaxility.manifest._records import ProblemRecord
+from jaxility.runtime._makefiles import cmake_lists, makefile
+from jaxility.runtime._text import identifier, initialiser, literal, read_sources
+from jaxility.targets._target import Target
+
+# A header of one of these names would hide the C library's, or its functions would clash.
+_RESERVED = re.compile(
+    "assert|complex|ctype|endian|errno|features|fenv|float|inttypes|limits|locale|malloc|math|"
+    "memory|sched|sem|setjmp|signal|std(arg|bool|def|int|io|lib)|strings?|time|unistd|wchar"
+)
+
+
+@dataclass(frozen=True)
+class Solver:
+    """What a back end hands on: the files of `src/`, still with the prefix `ctl_`."""
+
+    files: Mapping[str, str]
+    workspace_size: int
+    workspace_alignment: int
+
+
+@dataclass(frozen=True)
+class Project:
+    prefix: str
+    files: dict[str, bytes]
+
+
+def write_project(name: str, problem: ProblemRecord, solver: Solver, target: Target) -> Project:
+    folders = ["include", "src", "example", "hil"]
+    folders += {"linux": ["runner"], "bare-metal": ["firmware"]}.get(target.system, [])
+    texts = {
+        f"{folder}/{file}": text
+        for folder in folders
+        for file, text in read_sources(f"runtime/c/{folder}").items()
+    }
+    texts |= {f"src/{file}": text for file, text in solver.files.items()}
+
+    start = np.clip(np.add(problem.x_ref, 0.05), *problem.box("x"))
+    blanks = {
+        "/* @definitions@ */": _definitions(problem, solver),
+        "/* @start@ */": initialiser(start),
+    }
+    if board := target.board:
+        del texts["hil/posix.c"]
+        blanks["/* @board@ */"] = (
+            f"#define UART_ADDRESS {board.uart_address:#x}u\n#define CLOCK_HZ {board.clock_hz}u"
+        )
+        blanks |= {"@flash@": f"{board.flash // 1024}K", "@ram@": f"{board.ram // 1024}K"}
+    sources = sorted(file for file in texts if re.fullmatch(r"src/.*\.c", file))
+    texts |= {"Makefile": makefile(target, sources), "CMakeLists.txt": cmake_lists(target, sources)}
+
+    for blank, filling in blanks.items():
+        texts = {file: text.replace(blank, filling) for file, text in texts.items()}
+    prefix = _prefix(name, "\n".join(texts.values()))
+    files = {_rename(file, prefix): _rename(text, prefix).encode() for file, text in texts.items()}
+    return Project(prefix, dict(sorted(files.items())))
+
+
+def _definitions(problem: ProblemRecord, solver: Solver) -> str:
+    offsets: dict[str, int] = {}
+    count = 0
+    for parameter in problem.parameters:
+        name = identifier(parameter.name).upper() or "UNNAMED"
+        while name in offsets:
+            name += f"_{len(offsets)}"
+        offsets[name] = count
+        count += len(parameter.value)
+    lines = [
+        f"typedef {'float' if problem.precision == 'float32' else 'double'} ctl_real;\n",
+        f"#define CTL_NX {problem.nx} /* states */",
+        f"#define CTL_NU {problem.nu} /* inputs */",
+        f"#define CTL_NP {count} /* parameters */",
+        f"#define CTL_HORIZON {problem.horizon} /* samples */",
+        f"#define CTL_DT {literal(problem.dt)} /* seconds from one sample to the next */\n",
+        f"#define CTL_WORKSPACE_SIZE {solver.workspace_size}",
+        f"#define CTL_WORKSPACE_ALIGNMENT {solver.workspace_alignment}",
+    ]
+    if offsets:
+        lines.append("\n/* Where each parameter starts. */")
+        lines += [f"#define CTL_PARAMETER_{name} {offset}" for name, offset in offsets.items()]
+    return "\n".join(lines)
+
+
+def _prefix(name: str, code: str) -> str:
+    """What every C name of a robot's controller starts with."""
+    prefix, words = identifier(name), set(re.findall(r"\b[A-Za-z]\w*", code))
+    ours = {word for word in words if word.lower().startswith("ctl_")}
+    clashes = any(_rename(word, prefix) in words - ours for word in ours)
+    usable = prefix[:1].isalpha() and not _RESERVED.fullmatch(prefix) and not clashes
+    return prefix if usable else f"robot_{prefix}".rstrip("_")
+
+
+def _rename(text: str, prefix: str) -> str:
+    names = {
+        "ctl_": f"{prefix}_",
+        "CTL_": f"{prefix.upper()}_",
+        "include/controller.h": f"include/{prefix}.h",
+        "@name@": prefix,
+    }
+    return re.sub(r"\bctl_|\bCTL_|include/controller\.h|@name@", lambda m: names[m[0]], text)

@@ -1,0 +1,153 @@
+/* Runs the controller at a fixed rate on Linux. */
+#define _POSIX_C_SOURCE 200809L
+
+#include <errno.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+#include "hooks.h"
+
+#define USAGE                                                                                      \
+    "usage: %s [--cycles N] [--priority 1..99] [--lock-memory]\n"                                  \
+    "  --cycles       stop after so many; by default, at SIGINT, SIGTERM or SIGHUP\n"              \
+    "  --priority     run under SCHED_FIFO\n"                                                      \
+    "  --lock-memory  keep every page in RAM\n"
+#define SECOND INT64_C(1000000000)
+
+typedef struct {
+    long long cycles, priority;
+    bool lock_memory;
+} options;
+
+typedef struct {
+    long long cycles, overruns, skipped, unsolved;
+    int64_t worst_wake, worst_act;
+} tally;
+
+static volatile sig_atomic_t interrupted;
+
+static void on_signal(int number) {
+    (void)number;
+    interrupted = 1;
+}
+
+static bool parse_number(const char *text, long long most, long long *number) {
+    char *end = NULL;
+    errno = 0;
+    *number = text ? strtoll(text, &end, 10) : 0;
+    return end && !*end && !errno && *number >= 1 && *number <= most;
+}
+
+static bool parse(char **arguments, options *o) {
+    for (bool valid = true; valid; ++arguments) {
+        if (!*arguments) {
+            return true;
+        }
+        if (!strcmp(*arguments, "--cycles")) {
+            valid = parse_number(*++arguments, INT64_MAX, &o->cycles);
+        } else if (!strcmp(*arguments, "--priority")) {
+            valid = parse_number(*++arguments, 99, &o->priority);
+        } else {
+            valid = o->lock_memory = !strcmp(*arguments, "--lock-memory");
+        }
+    }
+    return false;
+}
+
+/* What was asked for and cannot be had is an error: a loop that only seems real-time is worse. */
+static bool enter_real_time(const options *o) {
+    const struct sched_param schedule = {.sched_priority = (int)o->priority};
+    if (o->lock_memory && mlockall(MCL_CURRENT | MCL_FUTURE) != 0) {
+        perror("cannot lock memory (it needs CAP_IPC_LOCK or a higher `ulimit -l`)");
+        return false;
+    }
+    if (o->priority && sched_setscheduler(0, SCHED_FIFO, &schedule) != 0) {
+        perror("cannot use SCHED_FIFO (it needs CAP_SYS_NICE or a higher `ulimit -r`)");
+        return false;
+    }
+    return true;
+}
+
+static int64_t now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * SECOND + time.tv_nsec;
+}
+
+static void sleep_until(int64_t deadline) {
+    const struct timespec time = {.tv_sec = deadline / SECOND, .tv_nsec = deadline % SECOND};
+    while (clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &time, NULL) == EINTR && !interrupted) {
+    }
+}
+
+static void note_worst(int64_t *worst, int64_t since) {
+    const int64_t delay = now() - since;
+    *worst = delay > *worst ? delay : *worst;
+}
+
+/* False if a hook ended the run. */
+static bool run(ctl_workspace *controller, long long cycles, tally *t) {
+    const int64_t period = CTL_DT < 1e-9 ? 1 : (int64_t)(CTL_DT * 1e9 + 0.5);
+    ctl_real x[CTL_NX] = {0}, u[CTL_NU];
+    for (int64_t start = now(); !interrupted; sleep_until(start)) {
+        note_worst(&t->worst_wake, start);
+        if (hook_sense(controller, x)) {
+            return false;
+        }
+        const int status = ctl_feedback(controller, x, u);
+        if (status >= CTL_BAD_ARGUMENT || hook_act(controller, u, status)) {
+            return false;
+        }
+        note_worst(&t->worst_act, start);
+        t->unsolved += status != CTL_OK;
+        ctl_prepare(controller);
+
+        /* After an overrun, stay on the grid rather than run late cycles back to back. */
+        const int64_t missed = (now() - start) / period;
+        t->overruns += missed > 0;
+        t->skipped += missed;
+        start += (missed + 1) * period;
+        if (++t->cycles == cycles) {
+            break;
+        }
+    }
+    return true;
+}
+
+int main(int count, char **arguments) {
+    static ctl_workspace controller;
+    options o = {0};
+    if (count < 1 || !parse(arguments + 1, &o)) {
+        const bool asked = count == 2 && !strcmp(arguments[1], "--help");
+        fprintf(asked ? stdout : stderr, USAGE, "ctl_runner");
+        return asked ? 0 : 2;
+    }
+    const struct sigaction action = {.sa_handler = on_signal};
+    sigaction(SIGINT, &action, NULL);
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGHUP, &action, NULL);
+    if (!enter_real_time(&o)) {
+        return 1;
+    }
+    if (ctl_init(&controller) != CTL_OK || hook_start(&controller)) {
+        fputs("the controller or hook_start failed to start\n", stderr);
+        return 1;
+    }
+
+    tally t = {0};
+    const bool whole = run(&controller, o.cycles, &t);
+    hook_stop();
+    ctl_destroy(&controller);
+    printf("{\"cycles\": %lld, \"overruns\": %lld, \"skipped\": %lld, \"unsolved\": %lld, "
+           "\"worst_wake_us\": %.1f, \"worst_act_us\": %.1f}\n",
+           t.cycles, t.overruns, t.skipped, t.unsolved, (double)t.worst_wake / 1e3,
+           (double)t.worst_act / 1e3);
+    return whole ? 0 : 1;
+}

@@ -1,0 +1,1 @@
+"""Run an artifact in closed loop on this machine."""

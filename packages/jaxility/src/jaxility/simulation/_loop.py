@@ -1,0 +1,104 @@
+"""The closed loop that `simulate`, `run_hil` and `benchmark` share."""
+
+import collections
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxility import _checks
+from jaxility._artifact import Artifact, host_controller
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility._files import PathLike
+from jaxility._scenario import Demand, Scenario, Schedule
+from jaxility.lowering._lower import scope
+from jaxility.manifest._records import Manifest
+from jaxility.robot._robot import sample_map
+from jaxility.runtime._controller import Step
+from jaxility.zoo._preset import PresetRobot
+
+
+@dataclass(frozen=True, eq=False)
+class Simulation:
+    x: Array
+    """The state before each step, and after the last."""
+    u: Array
+    status: tuple[str, ...]
+    x_ref: Array
+    u_ref: Array
+    cost: float
+    """The stage cost, summed over the steps."""
+    _manifest: Manifest = field(repr=False)
+
+    def __repr__(self) -> str:
+        return f"<Simulation: cost {self.cost:.6g}, {dict(collections.Counter(self.status))}>"
+
+    @property
+    def ok(self) -> bool:
+        """Whether the plant stayed finite, and every step was solved or merely ran out of time."""
+        return set(self.status) <= {"ok", "max_iterations"} and bool(np.isfinite(self.x).all())
+
+    def plot(self, path: PathLike) -> Path:
+        """Draw the states and inputs, with their references and bounds: PNG, SVG or PDF."""
+        from jaxility.simulation._plot import plot  # Matplotlib is slow to import
+
+        return plot(self, path)
+
+
+def simulate(artifact: Artifact, scenario: Scenario | None = None) -> Simulation:
+    """Close the loop. A build for another machine runs as a host build of the same sources."""
+    schedule = schedule_for(artifact, scenario)
+    controller = host_controller(artifact)
+    return close_loop(artifact, schedule, lambda x, d: controller.step(x, **d._asdict()))
+
+
+def schedule_for(artifact: Artifact, scenario: Scenario | None) -> Schedule:
+    if not isinstance(artifact, Artifact):
+        raise JaxilityError(f"expected the Artifact that jaxility.build returns; got {artifact!r}")
+    problem, robot = artifact.manifest.problem, artifact.robot
+    if scenario is None and isinstance(robot, PresetRobot):
+        scenario = robot.scenario(problem.template)
+    if not isinstance(scenario, Scenario):
+        raise JaxilityError(
+            f"{robot.name} needs a scenario: a jaxility.Scenario, or [scenario] with x0 and steps "
+            f"in the options file; got {scenario!r}"
+        )
+    return Schedule(scenario, problem)
+
+
+def close_loop(
+    artifact: Artifact, schedule: Schedule, control: Callable[[Array, Demand], Step | None]
+) -> Simulation:
+    """`control` may end the run early by returning `None`."""
+    problem, plant = artifact.manifest.problem, _plant(artifact, schedule)
+    states, steps = [schedule.x0], list[Step]()
+    for k, demand in enumerate(schedule.demands()):
+        if (step := control(states[-1], demand)) is None:
+            break
+        steps.append(step)
+        following = plant(k, states[-1].copy(), step.u.copy())
+        states.append(_checks.vector("the plant's next state", following, problem.nx, finite=False))
+
+    x, u = np.array(states), np.reshape([step.u for step in steps], (-1, problem.nu))
+    x_ref, u_ref = schedule.x_ref[: len(u)], schedule.u_ref[: len(u)]
+    with np.errstate(all="ignore"):
+        errors = (x[:-1] - x_ref, problem.Q), (u - u_ref, problem.R)
+        cost = sum(float(np.sum(error @ np.array(weight) * error)) for error, weight in errors)
+    statuses = tuple(step.status for step in steps)
+    return Simulation(x, u, statuses, x_ref, u_ref, problem.dt / 2 * cost, artifact.manifest)
+
+
+def _plant(artifact: Artifact, schedule: Schedule) -> Callable[[int, Array, Array], Any]:
+    if custom := schedule.plant:
+        return lambda k, x, u: custom(x, u)
+    advance = jax.jit(sample_map(artifact.robot))
+
+    def plant(k: int, x: Array, u: Array) -> Any:
+        with scope(artifact._x64):
+            return advance(x, u, _checks.flatten(schedule.parameters(k)))
+
+    return plant

@@ -1,0 +1,89 @@
+"""A simulation as a picture: one panel for each state and input."""
+
+import io
+import math
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from jaxility._errors import JaxilityError
+from jaxility._files import PathLike, as_path, create, read_head
+
+if TYPE_CHECKING:
+    from jaxility.simulation._loop import Simulation
+
+_STATE, _INPUT, _REFERENCE, _BOUND, _FAILURE = "#1f5fa8", "#1b8a5a", "#777777", "#c8372d", "#f0a030"
+_MARK = "jaxility simulation"
+_METADATA: dict[str, dict[str, str | None]] = {
+    "png": {"Software": _MARK},
+    "svg": {"Creator": _MARK, "Date": None},
+    "pdf": {"Creator": _MARK, "CreationDate": None},
+}
+
+
+def check_plot_path(path: PathLike) -> Path:
+    file = as_path("the plot's path", path)
+    if file.suffix[1:].lower() not in _METADATA:
+        raise JaxilityError(f"the plot's file must end in .png, .svg or .pdf; got {file}")
+    if file.exists() and (content := read_head(file)) and _MARK.encode() not in content:
+        raise JaxilityError(
+            f"{file} exists and is not one of jaxility's plots; choose another name"
+        )
+    return file
+
+
+def plot(run: "Simulation", path: PathLike) -> Path:
+    file, problem = check_plot_path(path), run._manifest.problem
+    time = problem.dt * np.arange(len(run.x))
+    count = problem.nx + problem.nu
+    columns = min(math.ceil(count / 5), 6)
+    rows = math.ceil(count / columns)
+    figure = Figure(figsize=(max(4.2 * columns, 7.5), 1.45 * rows + 1), layout="constrained")
+    panels = figure.subplots(rows, columns, sharex=True, squeeze=False).T.ravel()
+    failed = [k for k, status in enumerate(run.status) if status != "ok"]
+
+    for index, panel in enumerate(panels[:count]):
+        is_state = index < problem.nx
+        i = index if is_state else index - problem.nx
+        if is_state:
+            panel.plot(time, _drawable(run.x[:, i]), color=_STATE)
+        else:
+            panel.stairs(run.u[:, i], time, baseline=None, color=_INPUT, linewidth=1.5)
+        reference = (run.x_ref if is_state else run.u_ref)[:, i]
+        panel.stairs(reference, time, baseline=None, color=_REFERENCE, linestyle="--")
+        for side in problem.box("x" if is_state else "u"):
+            if math.isfinite(side[i]):
+                panel.axhline(side[i], color=_BOUND, linestyle=":")
+        place = panel.get_xaxis_transform()
+        panel.plot(time[failed], np.zeros(len(failed)), "|", color=_FAILURE, transform=place)
+        panel.set_ylabel(f"{'x' if is_state else 'u'}[{i}]")
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.margins(x=0, y=0.1)
+        if index % rows == rows - 1 or index == count - 1:
+            panel.set_xlabel("time (s)")
+            panel.tick_params(labelbottom=True)
+    for unused in panels[count:]:
+        unused.remove()
+
+    keys = {
+        "reference": Line2D([], [], color=_REFERENCE, linestyle="--"),
+        "bound": Line2D([], [], color=_BOUND, linestyle=":"),
+    }
+    if failed:
+        keys["status not ok"] = Line2D([], [], color=_FAILURE, marker="|", linestyle="")
+    figure.legend(keys.values(), keys, loc="outside lower center", ncols=3, frameon=False)
+    title = f"{run._manifest.robot.name}, {problem.template}: cost {run.cost:.6g}"
+    figure.suptitle(title, parse_math=False)
+
+    image, kind = io.BytesIO(), file.suffix[1:].lower()
+    figure.savefig(image, format=kind, dpi=120, metadata=_METADATA[kind])
+    create(file, image.getvalue(), replace=True)
+    return file
+
+
+def _drawable(values: np.ndarray) -> np.ndarray:
+    """A runaway's last values would overflow the axis."""
+    return np.where(np.abs(values) < 1e100, values, np.nan)

@@ -1,0 +1,95 @@
+"""The commands that turn a project into binaries. A manifest records them, to be run again."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from jaxility.targets._target import Target
+from jaxility.targets._toolchain import Toolchain
+
+C_FLAGS = ("-std=c99", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wall", "-Wextra")
+FIRMWARE_C_FLAGS = ("-ffunction-sections", "-fdata-sections")
+FIRMWARE_LINK_FLAGS = ("-nostartfiles", "--specs=nano.specs", "-Wl,--gc-sections")
+
+type Command = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    commands: tuple[Command, ...]
+    library: str
+    programs: Mapping[str, str]
+    """By role: "hil" serves the protocol, and "runner" is the fixed-rate loop."""
+
+    @property
+    def outputs(self) -> list[str]:
+        return [self.library, *self.programs.values()]
+
+
+def recipe_for(
+    target: Target, toolchain: str, prefix: str, sources: Iterable[str], source_hash: str
+) -> Recipe:
+    """Builds the library from `src/`, and a program from each other folder that is present."""
+    machine = target.gcc_flags if toolchain == "gcc" else _zig_flags(target)
+    firmware = target.system == "bare-metal"
+    flags = (*machine, *C_FLAGS, "-Werror", "-g0")
+    flags += FIRMWARE_C_FLAGS if firmware else ("-fPIC", "-fvisibility=hidden")
+
+    commands: list[Command] = []
+    objects: dict[str, list[str]] = {}
+    for source in sorted(map(PurePosixPath, sources)):
+        folder = source.parts[0]
+        if source.suffix == ".c" and folder != "example":
+            output = f"{folder}_{source.stem}.o"
+            objects.setdefault(folder, []).append(output)
+            stamp = [f'-DSOURCE_HASH="{source_hash}"'] if str(source) == "src/about.c" else []
+            commands.append(("cc", "-c", *flags, *stamp, str(source), "-o", output))
+
+    def link(output: str, *arguments: str) -> str:
+        commands.append(("cc", *machine, *arguments, "-lm", "-o", output))
+        return output
+
+    controller = objects.pop("src")
+    if firmware:
+        library = f"lib/lib{prefix}.a"
+        commands.append(("ar", "rcsD", library, *controller))
+        inputs = (*objects["hil"], *objects["firmware"], library)
+        image = link(f"bin/{prefix}.elf", *FIRMWARE_LINK_FLAGS, "-Tfirmware/memory.ld", *inputs)
+        return Recipe(tuple(commands), library, {"hil": image})
+
+    name = f"lib{prefix}.{'dylib' if target.system == 'darwin' else 'so'}"
+    naming = f"-install_name,@rpath/{name}" if target.system == "darwin" else f"-soname,{name}"
+    library = link(f"lib/{name}", "-s", "-shared", f"-Wl,{naming}", *controller)
+    programs = {
+        role: link(f"bin/{prefix}_{role}", "-s", *own, *controller) for role, own in objects.items()
+    }
+    return Recipe(tuple(commands), library, programs)
+
+
+def _zig_flags(target: Target) -> Command:
+    system = "macos" if target.system == "darwin" else "linux-gnu.2.28"
+    return ("-target", f"{target.architecture}-{system}", f"-mcpu={target.cpu}")
+
+
+@contextlib.contextmanager
+def compiled(
+    commands: Sequence[Command], toolchain: Toolchain, sources: Mapping[str, bytes]
+) -> Iterator[Path]:
+    """A temporary folder in which the commands have run on the sources."""
+    with tempfile.TemporaryDirectory(prefix="jaxility-") as name:
+        folder = Path(name)
+        for source, content in sources.items():
+            (folder / source).parent.mkdir(parents=True, exist_ok=True)
+            (folder / source).write_bytes(content)
+        for output in ("lib", "bin"):
+            (folder / output).mkdir()
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            list(pool.map(lambda c: toolchain.run(c, folder), [c for c in commands if "-c" in c]))
+        for command in commands:
+            if "-c" not in command:
+                toolchain.run(command, folder)
+        yield folder

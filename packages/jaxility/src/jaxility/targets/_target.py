@@ -1,0 +1,75 @@
+"""What a profile says about a machine. Manifests store these, so a new field needs a default."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+type Precision = Literal["float32", "float64"]
+
+
+@dataclass(frozen=True)
+class Accepted:
+    """A toolchain, and the range of versions that a profile takes, compared as far as written."""
+
+    name: str
+    oldest: str
+    newest: str
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The memory of a real part, in bytes. `None` is no limit."""
+
+    part: str
+    flash: int | None
+    ram: int | None
+
+
+@dataclass(frozen=True)
+class Npu:
+    name: str
+    tops: float | None
+    """At int8, where the maker states it."""
+
+
+@dataclass(frozen=True)
+class Board:
+    """The reference board that a firmware image is linked for."""
+
+    name: str
+    uart_address: int
+    clock_hz: int
+    flash: int
+    ram: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """A machine to compile for."""
+
+    name: str
+    family: str
+    system: Literal["linux", "darwin", "bare-metal", "host"]
+    architecture: Literal["aarch64", "x86_64", "thumb", "host"]
+    """For this and `system`, "host" stands for the machine that builds."""
+    cpu: str = ""
+    """As LLVM spells it."""
+    gcc_flags: tuple[str, ...] = ()
+    cpu_features: tuple[str, ...] = ()
+    """Those that the code may use beyond the architecture's baseline, as Linux spells them."""
+    vector_bytes: int = 16
+    """Zero for scalar code."""
+    double_precision_unit: bool = True
+    toolchains: tuple[Accepted, ...]
+    """The first is the default."""
+    budget: Budget = Budget("none", None, None)
+    realtime: Literal["none", "soft", "hard"] = "none"
+    scheduler: str | None = None
+    npu: Npu | None = None
+    board: Board | None = None
+    qemu_cpu: str | None = None
+    quirks: tuple[str, ...] = ()
+
+    @property
+    def precision(self) -> Precision:
+        """The default."""
+        return "float64" if self.double_precision_unit else "float32"

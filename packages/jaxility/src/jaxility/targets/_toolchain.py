@@ -1,0 +1,150 @@
+"""Find a compiler, learn exactly which it is, and run it the same way everywhere."""
+
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from jaxility._errors import JaxilityError
+from jaxility._home import cache_folder
+from jaxility._names import choose
+from jaxility.targets._host import this_machine
+from jaxility.targets._target import Target
+
+_TRIPLES = {
+    "thumb": ("arm-none-eabi",),
+    "aarch64": ("aarch64-linux-gnu", "aarch64-none-linux-gnu"),
+    "x86_64": ("x86_64-linux-gnu",),
+}
+_DEBIAN_PACKAGES = {
+    "thumb": "gcc-arm-none-eabi libnewlib-arm-none-eabi",
+    "aarch64": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
+    "x86_64": "gcc-x86-64-linux-gnu",
+}
+
+
+class MissingToolError(JaxilityError):
+    """A program is not installed. The message ends with the command that installs it."""
+
+    def __init__(self, need: str, install: str) -> None:
+        super().__init__(need, install)
+        self.need, self.install = need, install
+
+    def __str__(self) -> str:
+        return f"{self.need}, which is not installed. Install it with: {self.install}"
+
+
+def install_command(debian: str, homebrew: str) -> str:
+    return f"brew install {homebrew}" if sys.platform == "darwin" else f"sudo apt install {debian}"
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    name: str
+    version: str
+    identity: str
+    """How it describes itself, which tells one vendor's build of a version from another's."""
+    program: str
+
+    def run(self, command: Sequence[str], folder: Path) -> str:
+        """Run `cc`, `ar`, `size` or `objdump`, as the command's first word says."""
+        tool, *arguments = command
+        if self.name == "zig":
+            program = [self.program, tool]
+        else:
+            program = [self.program.removesuffix("gcc") + ("gcc" if tool == "cc" else tool)]
+        return _run([*program, *arguments], folder)
+
+
+def find_toolchain(target: Target, choice: object = None) -> Toolchain:
+    """`choice` is a name, perhaps with a pin as in "gcc==12.2"; `None` is the target's default."""
+    accepted = {entry.name: entry for entry in target.toolchains}
+    name, pinned, pin = str(next(iter(accepted)) if choice is None else choice).partition("==")
+    entry = accepted[choose(f"toolchain for {target.name},", name.strip(), accepted)]
+    if pinned and not re.fullmatch(r"\d+(\.\d+)*", pin := pin.strip()):
+        raise JaxilityError(f"pin a toolchain as in '{entry.name}=={entry.newest}'; got {choice!r}")
+
+    found = _zig() if entry.name == "zig" else _gcc(target)
+    if pinned and not _within(found.version, pin, pin):
+        raise JaxilityError(
+            f"the toolchain is pinned to {found.name} {pin}, but {found.program} is {found.version}"
+        )
+    if not _within(found.version, entry.oldest, entry.newest):
+        raise JaxilityError(
+            f"{target.name} accepts {entry.name} {entry.oldest} to {entry.newest}, but "
+            f"{found.program} is {found.version}. Put an accepted one first on the PATH."
+        )
+    return found
+
+
+def _within(version: str, oldest: str, newest: str) -> bool:
+    given, low, high = ([int(n) for n in text.split(".")] for text in (version, oldest, newest))
+    return low <= given[: len(low)] and given[: len(high)] <= high
+
+
+def _zig() -> Toolchain:
+    package = importlib.util.find_spec("ziglang")
+    if package is None or package.origin is None:
+        raise MissingToolError("the default toolchain is zig", "pip install ziglang==0.17.1")
+    program = str(Path(package.origin).with_name("zig"))
+    version = _run([program, "version"]).strip()
+    return _identified("zig", version, f"zig {version}", program)
+
+
+def _gcc(target: Target) -> Toolchain:
+    names = [f"{triple}-gcc" for triple in _TRIPLES[target.architecture]]
+    here = this_machine()
+    if (target.system, target.architecture) == (here.system, here.architecture):
+        names, install = ["gcc"], install_command("gcc libc6-dev", "gcc")
+    elif target.architecture == "thumb":
+        install = install_command(_DEBIAN_PACKAGES["thumb"], "--cask gcc-arm-embedded")
+    else:
+        install = f"sudo apt install {_DEBIAN_PACKAGES[target.architecture]}"
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None:
+        raise MissingToolError(f"building for {target.name} with GCC needs {names[0]}", install)
+    program = str(Path(program).absolute())
+    banner = _run([program, "--version"])
+    if "Free Software Foundation" not in banner:
+        raise JaxilityError(f"cannot identify {program} as GCC: it says {banner[:200].strip()!r}")
+    if target.architecture == "thumb" and "/" not in _run([program, "-print-file-name=libm.a"]):
+        raise MissingToolError(f"building for {target.name} needs the newlib C library", install)
+    version = _run([program, "-dumpfullversion"]).strip()
+    return _identified("gcc", version, banner.splitlines()[0], program)
+
+
+def _identified(name: str, version: str, identity: str, program: str) -> Toolchain:
+    if not re.fullmatch(r"\d+\.\d+\.\d+", version):
+        raise JaxilityError(f"cannot identify {program}: it gives its version as {version[:80]!r}")
+    return Toolchain(name, version, identity, program)
+
+
+def _run(command: Sequence[str], folder: Path | None = None) -> str:
+    # Variables such as CPATH would change the output without leaving a trace in the manifest.
+    environment = {name: os.environ[name] for name in ("PATH", "TMPDIR") if name in os.environ}
+    environment |= {
+        "LC_ALL": "C",
+        "ZIG_GLOBAL_CACHE_DIR": str(cache_folder() / "zig"),
+        "ZIG_LOCAL_CACHE_DIR": str(folder / ".zig" if folder else cache_folder() / "zig"),
+    }
+    try:
+        done = subprocess.run(
+            command,
+            cwd=folder,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except OSError as error:
+        raise JaxilityError(f"cannot run {command[0]}: {error.strerror}") from error
+    if done.returncode != 0:
+        failure = f"{' '.join(command)} failed with status {done.returncode}"
+        raise JaxilityError(f"{failure}:\n{done.stderr[:4000].strip()}")
+    return done.stdout

@@ -1,0 +1,84 @@
+"""Dynamics as the back ends take them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import casadi as ca
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility.lowering._lower import Lowered, lower
+from jaxility.robot._robot import Robot, default_parameters, flat_dynamics, sample_map
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    value: ca.Function
+    """f(x, u, p): the rate of change of the state or, if `discrete`, the next state."""
+    jacobian: ca.Function
+    """df/d(x, u), sparse. It honours custom derivatives, so never differentiate `value`."""
+    discrete: bool
+    dt: float
+    in_jax: Callable[[Any, Any, Any], Any]
+    """The next state as JAX computes it, to check compiled code against."""
+    lowered: Lowered
+    """The robot's own dynamics, from which the rest is derived."""
+
+    @staticmethod
+    def of(robot: Robot) -> "Model":
+        sizes = robot.nx, robot.nu, default_parameters(robot).size
+        lowered = lower(flat_dynamics(robot), *map(np.zeros, sizes), differentiate=2)
+        return Model(
+            lowered.function, lowered.jacobian, robot.discrete, robot.dt, sample_map(robot), lowered
+        )
+
+    def chain(self, jacobians: Sequence[ca.SX]) -> ca.SX:
+        """[A B] of one sample, from the Jacobian at each of the integrator's evaluations."""
+        if self.discrete:
+            return jacobians[0]
+        nx, nz = jacobians[0].shape
+        identity = ca.SX.eye(nz)
+        slopes = [jacobians[0]]
+        for jacobian, reach in zip(jacobians[1:], (0.5, 0.5, 1), strict=True):
+            slopes.append(jacobian + (reach * self.dt * jacobian[:, :nx]) @ slopes[-1])
+        k1, k2, k3, k4 = slopes
+        return identity[:nx, :] + self.dt / 6 * (k1 + k4 + 2 * (k2 + k3))
+
+    def linearised(self, x_op: Array, u_op: Array, parameters: Array) -> "Model":
+        """The discrete model that matches this one to first order at an operating point."""
+        x, u, p = self.value.sx_in()
+        points, slopes = [ca.SX(x_op)], [self.value(ca.SX(x_op), u_op, p)]
+        for reach in () if self.discrete else (0.5, 0.5, 1):
+            points.append(x_op + reach * self.dt * slopes[-1])
+            slopes.append(self.value(points[-1], u_op, p))
+        centre = slopes[0]
+        if not self.discrete:
+            centre = x_op + self.dt / 6 * (slopes[0] + slopes[3] + 2 * (slopes[1] + slopes[2]))
+        AB = ca.sparsify(self.chain([self.jacobian(point, u_op, p) for point in points]))
+        value = ca.Function("value", [x, u, p], [centre + AB @ ca.vertcat(x - x_op, u - u_op)])
+        if not value(x_op, u_op, parameters).is_regular():
+            raise JaxilityError(
+                f"the dynamics or their derivatives are not finite at the operating point "
+                f"x = {x_op.tolist()}, u = {u_op.tolist()}. Choose another with x_op and u_op."
+            )
+
+        def in_jax(x: Any, u: Any, p: Any) -> Any:
+            at = jnp.asarray(x_op, x.dtype), jnp.asarray(u_op, x.dtype), p
+            return self.in_jax(*at) + jax_jacobian(self.in_jax, *at) @ jnp.append(
+                x - at[0], u - at[1]
+            )
+
+        jacobian = ca.Function("jacobian", [x, u, p], [AB])
+        return replace(self, value=value, jacobian=jacobian, discrete=True, in_jax=in_jax)
+
+
+def jax_jacobian(step: Callable[[Any, Any, Any], Any], x: Any, u: Any, p: Any) -> Any:
+    """[A B] as JAX computes it."""
+    try:
+        return jnp.hstack(jax.jacfwd(step, (0, 1))(x, u, p))
+    except TypeError:  # a custom_vjp has no forward mode
+        return jnp.hstack(jax.jacrev(step, (0, 1))(x, u, p))

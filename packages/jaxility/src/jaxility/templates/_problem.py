@@ -1,0 +1,40 @@
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from jaxility._checks import Array
+from jaxility.templates._model import Model
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Problem:
+    """An optimal control problem, checked and ready for a back end. Templates make these.
+
+    Minimise  sum dt/2 (|x - x_ref|²_Q + |u - u_ref|²_R) + 1/2 |x_N - x_ref|²_Q_terminal
+    over `horizon` samples of the model, within the bounds.
+    """
+
+    name: str
+    template: str
+    model: Model
+    parameters: Mapping[str, Array]
+    horizon: int
+    iterations: int
+    tolerance: float | None
+    Q: Array
+    R: Array
+    Q_terminal: Array
+    x_ref: Array
+    u_ref: Array
+    x_min: Array
+    x_max: Array
+    u_min: Array
+    u_max: Array
+    operating_point: tuple[Array, Array] | None = None
+
+    @property
+    def nx(self) -> int:
+        return len(self.x_ref)
+
+    @property
+    def nu(self) -> int:
+        return len(self.u_ref)
