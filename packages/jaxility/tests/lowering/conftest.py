@@ -39,6 +39,12 @@ def _differentiated_by_casadi(function):
     return casadi.Function("by_casadi", inputs, [casadi.jacobian(rows, columns)])
 
 
+def _inlined(function):
+    """As inside a larger expression, where CasADi applies its own rewrites."""
+    inputs = [casadi.SX.sym("x", function.sparsity_in(i)) for i in range(function.n_in())]
+    return casadi.Function("inlined", inputs, function.call(inputs))
+
+
 def _agree(f, points, *, reverse=False, finite=True, tolerance=1e-9, also_translate=True):
     """Assert that values and Jacobians are JAX's at each point, a tuple of arguments.
 
@@ -48,6 +54,8 @@ def _agree(f, points, *, reverse=False, finite=True, tolerance=1e-9, also_transl
     values, jacobians = [lowered.function], [lowered.jacobian]
     for function in values + jacobians:
         assert {function.instruction_id(i) for i in range(function.n_instructions())} <= _PLAIN
+    values.append(_inlined(lowered.function))
+    jacobians.append(_inlined(lowered.jacobian))
     if also_translate:
         values.append(translate(f, *points[0]))
         jacobians.append(_differentiated_by_casadi(values[-1]))

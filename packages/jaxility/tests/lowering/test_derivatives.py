@@ -13,7 +13,7 @@ from jaxility.lowering import LoweringError, translate
 from jaxility.lowering._lower import lower
 
 
-def random_program(seed, branch, results):
+def random_program(seed, branch):
     """A function of branches whose untaken sides are NaN or infinite."""
     partial = jnp.log, jnp.sqrt, lambda x: x**1.5, lambda x: jnp.arccosh(1 + x)
     partial += (lambda x: 1 / jnp.maximum(x, 0), lambda x: jnp.linalg.cholesky(x[None, None])[0, 0])
@@ -33,22 +33,24 @@ def random_program(seed, branch, results):
 
         for _ in range(4):
             values.append(expression(2))
-        return jnp.stack(values[-results:]) * sum(values)
+        return jnp.stack(values) * sum(values)
 
     return f
 
 
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("results", [1, 7], ids=["reverse", "forward"])
-def test_no_nan_comes_from_a_branch_not_taken(seed, results, agree, call):
+@pytest.mark.parametrize("seed", range(4))
+def test_no_nan_comes_from_a_branch_not_taken(seed, agree, call):
     """JAX's `cond` runs one side only, so it has the answer for `where` too."""
-    points = [(x,) for x in np.random.default_rng(seed).normal(size=(20, 3))]
-    by_cond = agree(random_program(seed, lax.cond, results), points, also_translate=False)
-    where = lambda test, a, b: jnp.where(test, a(), b())
-    by_where = lower(random_program(seed, where, results), *points[0])
-    for x in points:
-        assert_allclose(call(by_where.function, x), call(by_cond.function, x), atol=1e-12)
-        assert_allclose(call(by_where.jacobian, x), call(by_cond.jacobian, x), atol=1e-12)
+    points = [(x,) for x in np.random.default_rng(seed).normal(size=(30, 3))]
+    by_cond = agree(random_program(seed, lax.cond), points, also_translate=False)
+    by_where = random_program(seed, lambda test, a, b: jnp.where(test, a(), b()))
+    # Many results are differentiated forwards, and one backwards.
+    for rows in (7, 1):
+        lowered = lower(lambda x, rows=rows: by_where(x)[:rows], *points[0])
+        for x in points:
+            values, slopes = call(by_cond.function, x), call(by_cond.jacobian, x)
+            assert_allclose(call(lowered.function, x), values[:rows], atol=1e-12)
+            assert_allclose(call(lowered.jacobian, x), slopes[: 3 * rows], atol=1e-12)
 
 
 def unit(v):

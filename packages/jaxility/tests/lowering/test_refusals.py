@@ -34,6 +34,7 @@ REFUSED = [
     (lambda x: jax.pure_callback(np.sin, x, x), "jax.numpy"),
     (lambda x: io_callback(np.sin, x, x), "jax.numpy"),
     (lambda x: (jax.debug.print("{}", x), x)[1], "Remove"),
+    (lambda x: eqx.error_if(x, x[0] < 0, "negative"), "Remove"),
     (lambda x: jnp.linalg.pinv(jnp.diag(x)), "solve"),
     (lambda x: jnp.linalg.eigh(jnp.diag(x)), "closed form"),
     (lambda x: jnp.fft.fft(x).real, "real and imaginary"),
@@ -93,7 +94,9 @@ def test_bad_arguments(f, arg, message):
 def test_what_is_refused_on_traced_values_works_on_constants(agree):
     def f(x):
         a = jnp.array([[2.0, 1], [1, 3]])
-        return x * jnp.linalg.eigvalsh(a)[0] * jnp.linalg.norm(a, 2) * special.gammaln(4.5)
+        bits = jnp.ldexp(0.1, 2), jnp.frexp(0.1)[0], special.gamma(4.3), special.factorial(5)
+        rest = jnp.linalg.eigvalsh(a)[0], jnp.linalg.norm(a, 2), special.gammaln(4.5)
+        return [x * constant for constant in bits + rest]
 
     agree(f, [(X,)])
 
@@ -105,6 +108,10 @@ def test_what_is_refused_on_traced_values_works_on_constants(agree):
         lambda x: lax.linalg.lu(jnp.full((500, 500), x[0])),
         lambda x: jnp.sort(jnp.full(10**5, x[0])),
         lambda x: lax.scan(lambda y, _: (jnp.sin(y), None), x, length=390_000)[0],
+        lambda x: lax.fori_loop(0, 4000, lambda _, y: jnp.sin(y), jnp.repeat(x, 300) * np.r_[:900]),
+        lambda x: (
+            jnp.outer(x[0] + np.r_[:200], np.r_[2:22]) @ (x[1] + np.r_[:8000].reshape(20, -1))
+        ),
     ],
 )
 def test_vast_work_is_refused_before_it_is_done(f):

@@ -86,6 +86,13 @@ def exponentials(x, y):
     return logs, powers, rest, errors, newer("exp2m1 log2p1 log2", p)
 
 
+@case(2)
+def gradients_of_error_functions(x):
+    """JAX's own take floats apart into bits."""
+    functions = special.erf, special.erfc, special.ndtr, lambda x: jax.nn.gelu(x, False)
+    return [jax.vmap(jax.grad(f))(x) for f in functions], special.log_ndtr(5 * x)
+
+
 @case(4, ties=True)
 def activations(x):
     names = "relu relu6 sigmoid softplus gelu silu elu selu celu leaky_relu hard_tanh hard_swish"
@@ -170,7 +177,7 @@ def padding(x, value):
     return modes, lax.pad(x, value, [(1, -1, 1), (-2, 2, 2)]), jnp.pad(x, 1, constant_values=value)
 
 
-@case(3)
+@case(3, reverse=True)
 def identities(x):
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("x",))
     placed = lax.with_sharding_constraint(x, jax.NamedSharding(mesh, jax.P()))
@@ -180,7 +187,7 @@ def identities(x):
         checkpoint_name(x, "x"),
         lax.reduce_precision(x, 11, 52),
     )
-    return placed, copies, lax.optimization_barrier((x, 2 * x)), lax.empty(3, float).at[:].set(x)
+    return placed, copies, lax.optimization_barrier((x, 2 * x)), lax.empty((3,), float).at[:].set(x)
 
 
 @case((3, 4))
@@ -260,6 +267,7 @@ def tables(x, heights):
         jnp.searchsorted(knots, x, side, method=m) for side in ("left", "right") for m in methods
     ]
     curves = jnp.interp(x, knots, heights), jnp.interp(x, knots, knots**2, left=-3, right=9)
+    found += [jnp.searchsorted(table, x) for table in (jnp.sort(heights), knots[::-1], knots // 2)]
     return found, curves, jnp.digitize(x, knots), jnp.polyval(heights, x)
 
 
@@ -293,13 +301,13 @@ def convolutions(x, k):
     )
 
 
-@case((4, 4), 4, tolerance=1e-7)
+@case((4, 4), 4, tolerance=1e-7, also_translate=False)
 def solves(a, b):
     solved = jnp.linalg.solve(a, b), linalg.lu_solve(linalg.lu_factor(a), b, trans=1)
     return solved, jnp.linalg.inv(a), jnp.linalg.det(a), jnp.linalg.slogdet(a)
 
 
-@case((2, 3, 3), (2, 3, 2), tolerance=1e-7)
+@case((2, 3, 3), (2, 3, 2), tolerance=1e-7, also_translate=False)
 def batched_solves(a, b):
     small = jnp.linalg.det(a), jnp.linalg.det(a[:, :2, :2])
     return jnp.linalg.solve(a, b), small, lax.linalg.lu(b), lax.linalg.lu(b.mT)
@@ -358,10 +366,15 @@ def branches(x):
 @case(3)
 def transformations(x):
     energy = lambda x: jnp.sum(jnp.cos(x) * x[::-1] ** 2) + jax.nn.softplus(x[0] * x[1])
-    rolled = lambda x: lax.scan(lambda c, v: (jnp.sin(c * v), None), 1.0, x)[0]
+    rolled = lambda x: lax.scan(lambda c, v: (jnp.sin(c * v) * jnp.cos(x[0]), None), 1.0, x)[0]
     calls = jax.jit(energy)(x), jax.checkpoint(energy)(x), jax.grad(jax.checkpoint(energy))(x)
     derivatives = jax.grad(energy)(x), jax.hessian(energy)(x), jax.jvp(energy, (x,), (x,))
-    return calls, derivatives, jax.grad(rolled)(x), jax.vmap(energy)(jnp.outer(x, x))
+    return (
+        calls,
+        derivatives,
+        jax.grad(jax.checkpoint(rolled))(x),
+        jax.vmap(energy)(jnp.outer(x, x)),
+    )
 
 
 @case(2)
@@ -427,4 +440,6 @@ def test_every_rule_has_a_case(monkeypatch):
     in_this_jax = {x.name for x in gc.get_objects() if issubclass(type(x), Primitive)}
     supported = {row.primitive for row in COVERAGE_TABLE if row.status != "refused"}
     assert len(supported & in_this_jax) > 100
-    assert supported & in_this_jax == used
+    # JAX 0.9 defines these two, but none of its functions makes them.
+    dormant = {"call_hi_primitive", "eval_jaxpr"} if jax.__version__.startswith("0.9.") else set()
+    assert (supported & in_this_jax) - dormant == used

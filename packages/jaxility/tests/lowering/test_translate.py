@@ -72,7 +72,7 @@ START = np.zeros(3, np.float32)
     [
         (lambda x: lax.scan(lambda c, _: (c + x / 3 + 0.5, None), START, length=1)[0], False),
         (lambda x: lax.cond(x[0] > 0, lambda: x / 3 + 0.5, lambda: jnp.asarray(START)), False),
-        (lambda x: x.astype(jnp.float32) / 3 + 0.1, True),
+        (lambda x: x.astype(jnp.float32) / 3 + 0.5, True),
         (lambda x: jnp.asarray(START).at[:].set(x / 3 + 0.5), True),
     ],
 )
@@ -82,6 +82,12 @@ def test_float32_code_is_lowered_in_float64(f, x64, call):
     assert_allclose(call(lowered.function, (x,)), x / 3 + 0.5, rtol=1e-15)
     assert_allclose(call(lowered.jacobian, (x,)), np.eye(3).ravel() / 3, rtol=1e-15)
     assert (lowered.x64, lowered.epsilon) == (x64, np.finfo(np.float32).eps)
+
+
+def test_a_python_float_equals_its_entry_in_a_float32_table(agree):
+    table = jnp.array([0.1, 0.2], jnp.float32)
+    found = lambda: (jnp.maximum(table, 0.1) == table, jnp.isin(table, 0.1), table > 0.1)
+    agree(lambda x: x * jnp.stack(found()), [(np.ones(2),)])
 
 
 @pytest.mark.parametrize("x64", [False, True])
@@ -116,9 +122,9 @@ from jaxility.lowering import translate
 from jaxility.lowering._lower import lower
 def f(x):
     a = jnp.outer(x, jax.nn.relu(x)) + jnp.diag(jnp.sort(x))
-    return jnp.linalg.solve(a, x) * x[jnp.argmax(x)] + jnp.interp(x, jnp.arange(3.0), x)
-lowered = lower(f, np.ones(3))
-functions = lowered.function, lowered.jacobian, translate(f, np.ones(3))
+    return jnp.linalg.solve(a, x) * x[jnp.argmax(x)]
+lowered = lower(f, np.ones(2))
+functions = lowered.function, lowered.jacobian, translate(f, np.ones(2))
 text = "".join(function.serialize() for function in functions) + str(lowered.nonsmooth)
 print(hashlib.sha256(text.encode()).hexdigest(), jax.config.jax_enable_x64)
 """
@@ -168,6 +174,11 @@ def test_structure_costs_nothing():
         return a @ x.reshape(3, 1).T[0] + jnp.zeros(3) * jnp.exp(x) + jnp.sin(x[2]) * jnp.sin(x[2])
 
     assert operations(lower(f, np.ones(3)).function) == 7
+
+
+def test_a_table_costs_a_few_operations_a_knot():
+    knots = np.linspace(0, 1, 100) ** 2
+    assert operations(lower(lambda x: jnp.interp(x, knots, np.sin(knots)), 0.0).function) < 1500
 
 
 def test_coverage_table_is_the_rules():

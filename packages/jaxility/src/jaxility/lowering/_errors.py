@@ -13,6 +13,10 @@ class LoweringError(JaxilityError):
         return f"{self.source}: {self.args[0]}" if self.source else str(self.args[0])
 
 
+class BitsError(LoweringError):
+    """An operation needs the bits of a number. JAX can still evaluate a call on constants."""
+
+
 class TooLargeError(LoweringError):
     """A function, or its derivative, is past a size limit."""
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpr_core as jc
-from jaxility.lowering._errors import LoweringError, TooLargeError
+from jaxility.lowering._errors import BitsError, LoweringError, TooLargeError
 from jaxility.lowering._graph import MAX_OPERATIONS, Array, Graph, Scalar, is_constant
 from jaxility.lowering._nonsmooth import KinkLog
 from jaxility.lowering._registry import RULES, Rule
@@ -138,8 +138,7 @@ class Evaluator:
                 aval.dtype.kind in "cV" and not is_float(aval.dtype)
             ):  # refused by its first user, which has a line
                 return np.full(aval.shape, math.nan, dtype=object)
-            # A Python float keeps all its digits here, even in a float32 trace.
-            return scalars(np.asarray(value, dtype=np.float64))
+            return scalars(np.asarray(value).astype(aval.dtype))
 
         return self.remember(value, "constant", convert)
 
@@ -157,10 +156,14 @@ class Evaluator:
         rule, work = op.remember("rule", lambda: self._prepare(op))
         self.graph.charge(work)
         if rule and rule.lower:
-            results = rule.lower(op, *args)
+            try:
+                results = rule.lower(op, *args)
+            except BitsError:
+                if op.regions and _can_fold(op):
+                    return _fold(op)
+                raise
         elif (not rule or rule.on_constants) and _can_fold(op):
-            known = [x.astype(t.dtype) for x, t in zip(args, op.operand_types, strict=True)]
-            return [scalars(np.asarray(x)) for x in op.bind(known)]
+            return _fold(op)
         else:
             raise _refusal(op, rule)
         results = [scalars(x) for x in (results if eqn.primitive.multiple_results else [results])]
@@ -195,6 +198,11 @@ def _can_fold(op: Operation) -> bool:
     plain = all(isinstance(getattr(v.aval, "dtype", None), np.dtype) for v in eqn.invars)
     pure = not eqn.effects and not jc.opaque_reason(eqn)
     return plain and pure and all(map(is_constant, op.step.args))
+
+
+def _fold(op: Operation) -> list[Array]:
+    known = [x.astype(t.dtype) for x, t in zip(op.step.args, op.operand_types, strict=True)]
+    return [scalars(np.asarray(x)) for x in op.bind(known)]
 
 
 def _refusal(op: Operation, rule: Rule | None) -> LoweringError:

@@ -7,7 +7,7 @@ Constructors fold constants and drop identities, but never reorder arithmetic.
 import itertools
 import math
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,7 +42,7 @@ class Graph:
         node = self._nodes.get(key)
         if node is None:
             if len(self._nodes) >= MAX_OPERATIONS:
-                raise TooLargeError.needing(f"more than {MAX_OPERATIONS:,} scalar operations")
+                raise _too_many_operations()
             node = self._nodes[key] = Node(self, len(self._nodes), op, operands, payload)
         return node
 
@@ -53,6 +53,24 @@ class Graph:
     def charge(self, work: int) -> None:
         self.foresee(work)
         self.work += work
+
+    def paced[T](self, steps: Sequence[T]) -> Iterator[T]:
+        """Yield `steps`, but refuse early if at their pace they would far overrun a limit."""
+        nodes, work = len(self), self.work
+        for done, step in enumerate(steps):
+            if done.bit_count() == 1:
+                # Judge by the later half of those done, since the first make what the rest reuse.
+                if done >= max(4, len(steps) // 500):
+                    ahead = (len(steps) - done) / done
+                    self.foresee(int((self.work - work) * ahead))
+                    if len(self) + (len(self) - nodes) * ahead > MAX_OPERATIONS:
+                        raise _too_many_operations()
+                nodes, work = len(self), self.work
+            yield step
+
+
+def _too_many_operations() -> TooLargeError:
+    return TooLargeError.needing(f"more than {MAX_OPERATIONS:,} scalar operations")
 
 
 class Node:

@@ -15,6 +15,7 @@ type Entries = dict[tuple[int, int], Scalar]
 type _Edges = dict[Node, list[tuple[Node, Scalar]]]
 """For each node, in topological order, the nodes that it varies with and its slope by each."""
 
+MAX_PRODUCTS = g.MAX_OPERATIONS // 2  # each comes with a sum
 _SMALL = 5_000  # below this many products, trying both directions takes no time
 _MAX_MASK_BITS = 2**31
 
@@ -31,7 +32,7 @@ class NotLinearError(Exception):
 
 
 def jacobian(
-    outputs: Sequence[Scalar], inputs: Sequence[Node], limit: int = g.MAX_OPERATIONS
+    outputs: Sequence[Scalar], inputs: Sequence[Node], limit: int = MAX_PRODUCTS
 ) -> Entries:
     """Differentiate, or refuse if that would take more than about `limit` products."""
     return _sum_paths(_linearise(outputs, inputs), outputs, inputs, limit)
@@ -40,7 +41,7 @@ def jacobian(
 def linear_map(outputs: Sequence[Scalar], tangents: Sequence[Node]) -> Entries:
     """The matrix of `outputs`, which must be linear in `tangents`."""
     edges: _Edges = {tangent: [] for tangent in tangents} | linear_edges(outputs)
-    return _sum_paths(edges, outputs, tangents, g.MAX_OPERATIONS)
+    return _sum_paths(edges, outputs, tangents, MAX_PRODUCTS)
 
 
 def _linearise(outputs: Sequence[Scalar], inputs: Sequence[Node]) -> _Edges:

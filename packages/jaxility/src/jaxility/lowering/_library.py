@@ -28,7 +28,10 @@ def enclosing_functions(site: Site) -> Iterator[str]:
 
 
 def callers(site: Site | None) -> Iterator[str]:
-    """All of JAX's functions between `site` and the user's code, jitted or not."""
+    """All of JAX's functions between `site` and the user's code, jitted or not.
+
+    A derivative rule goes by the name of its function.
+    """
     if site:
         yield from enclosing_functions(site)
     while site:
@@ -37,5 +40,5 @@ def callers(site: Site | None) -> Iterator[str]:
         for frame in frames:
             if not frame.file_name.startswith(_JAX):
                 break
-            yield frame.function_name.lstrip("_")
+            yield frame.function_name.lstrip("_").partition("_jvp")[0]
         site = site.parent

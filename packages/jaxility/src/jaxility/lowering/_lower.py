@@ -9,6 +9,7 @@ from typing import Any
 
 import casadi
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxpr_core as jc
@@ -87,7 +88,7 @@ def trace(f: Callable[..., Any], args: Sequence[Any]) -> Traced:
     inputs, operands = [], []
     with scope(x64):
         for aval in avals([*program.inputs, *program.outputs]):
-            if jax.dtypes.issubdtype(aval.dtype, jax.dtypes.prng_key):
+            if jnp.issubdtype(aval.dtype, jax.dtypes.prng_key):
                 raise LoweringError(
                     "a random key cannot be an argument or a result. Draw random numbers outside "
                     "the function, and pass them in."

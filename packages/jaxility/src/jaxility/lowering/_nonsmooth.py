@@ -18,6 +18,8 @@ _SMOOTH_FUNCTIONS = frozenset(
         *("logaddexp", "logaddexp2", "logsumexp", "logsumexp_impl", "logmeanexp"),
         *("softmax", "softmax_deprecated", "log_softmax", "softplus", "log1mexp"),
         *("hypot", "sinc", "ndtr", "log_ndtr", "erfcx", "xlogy", "xlog1py", "entr"),
+        *("logit", "squareplus", "power", "pow"),
+        *("exp_neg_sq", "exp_neg_half_sq"),
         *("solve", "lu_solve", "inv", "det", "slogdet", "expm", "from_rotvec"),
     }
 )

@@ -8,7 +8,7 @@ import casadi
 from jaxility.lowering import _graph as g
 from jaxility.lowering._emit import Matrix, emit
 from jaxility.lowering._errors import LoweringError, TooLargeError
-from jaxility.lowering._jacobian import jacobian
+from jaxility.lowering._jacobian import MAX_PRODUCTS, jacobian
 from jaxility.lowering._lower import scope, trace
 
 # CasADi's own derivatives of these are the same as ours, to every order.
@@ -20,7 +20,7 @@ _NATIVE = frozenset(
 )
 # The most products for each order of derivative that is attached. All are built in advance,
 # wanted or not, so the second gets less.
-_LIMITS = (g.MAX_OPERATIONS // 2, 100_000)
+_LIMITS = (MAX_PRODUCTS, 100_000)
 # Inlined, or left to its own forward and reverse modes, CasADi would ignore what is attached.
 _SEALED = {"never_inline": True, "enable_forward": False, "enable_reverse": False}
 

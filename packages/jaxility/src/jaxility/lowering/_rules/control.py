@@ -10,6 +10,7 @@ from jaxility.lowering._evaluate import EQUATION_WORK, Operation, blank, each
 from jaxility.lowering._graph import Array, Node, Scalar
 from jaxility.lowering._registry import Category, Kink
 from jaxility.lowering._rules.integers import clamped_hits
+from jaxility.lowering._rules.shortcuts import shortcut
 from jaxpr_core import Link
 
 CATEGORY = Category("control flow")
@@ -18,7 +19,7 @@ CATEGORY = Category("control flow")
 @CATEGORY.rule("jit", "remat2", "closed_call", "eval_jaxpr", "custom_vmap_call")
 def _call(op: Operation, *args: Array) -> list[Array]:
     (body,) = op.regions
-    return op.enter(body, body.operands(args))
+    return shortcut(op, args) or op.enter(body, body.operands(args))
 
 
 @CATEGORY.rule("scan", note="Unrolled.")
@@ -28,15 +29,12 @@ def _scan(op: Operation, *args: Array) -> list[Array]:
     consts, carry, xs = (body.operands(args, link) for link in (Link.WHOLE, Link.CARRY, Link.SLICE))
     ys = [blank(aval.shape) for aval in op.result_types[len(carry) :]]
     op.graph.foresee(length * EQUATION_WORK)
-    start = op.graph.work
-    for done, i in enumerate(range(length)[:: -1 if op.params["reverse"] else 1], start=1):
+    for i in op.graph.paced(range(length)[:: -1 if op.params["reverse"] else 1]):
         op.graph.charge(EQUATION_WORK)
         results = op.enter(body, [*consts, *carry, *(x[i, ...] for x in xs)])
         carry = results[: len(carry)]
         for y, result in zip(ys, results[len(carry) :], strict=True):
             y[i, ...] = result
-        if done >= length // 1000:  # by now the pace is known, even if the first step is special
-            op.graph.foresee((op.graph.work - start) // done * (length - done) // 2)
     return [*carry, *ys]
 
 

@@ -1,21 +1,20 @@
 """Operations whose derivative is not that of their value."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import numpy as np
 
 import jaxpr_core as jc
 from jaxility.lowering import _graph as g
-from jaxility.lowering._composite import composite, freeze
+from jaxility.lowering._composite import freeze
 from jaxility.lowering._errors import LoweringError
 from jaxility.lowering._evaluate import Operation, each, scalars
 from jaxility.lowering._graph import Array, Node, Scalar
 from jaxility.lowering._jacobian import NotLinearError, linear_edges, linear_map
-from jaxility.lowering._library import function_name
 from jaxility.lowering._registry import Category
+from jaxility.lowering._rules.shortcuts import shortcut
 from jaxility.lowering._types import is_float
 
 CATEGORY = Category("derivatives")
@@ -26,39 +25,13 @@ def _stop_gradient(op: Operation, x: Array) -> Array:
     return each(freeze, x) if is_float(op.dtype) else x
 
 
-def _hypot(a: Array, b: Array) -> list[Array]:
-    """With the cosines that JAX keeps for its derivative."""
-    radius = each(lambda a, b: g.apply("sqrt", a * a + b * b), a, b)
-    cosine = lambda x, radius: g.keep(g.ne(radius, 0.0), g.div(x, radius))
-    return [radius, each(cosine, a, radius), each(cosine, b, radius)]
-
-
-def _ndtr(x: Array) -> list[Array]:
-    return [each(lambda x: 0.5 * composite("erfc", -(0.5**0.5) * x), x)]
-
-
-def _logaddexp(a: Array, b: Array) -> list[Array]:
-    return [each(lambda a, b: composite("logaddexp", a, b), a, b)]
-
-
-# JAX's own versions have no derivative at rest, split floats into bits, or cost twice as much.
-# The key is the name, and the numbers of operands and results.
-_REPLACEMENTS: dict[tuple[str | None, int, int], Callable[..., list[Array]]] = {
-    ("hypot", 2, 3): _hypot,
-    ("ndtr", 1, 1): _ndtr,
-    ("logaddexp", 2, 1): _logaddexp,
-}
-
-
 @CATEGORY.rule("custom_vjp_call", note="The backward rule must be linear in its cotangents.")
 @CATEGORY.rule("custom_jvp_call", note="The rule must be linear in its tangents.")
 @CATEGORY.rule("call_hi_primitive", "composite")
 def _custom_call(op: Operation, *args: Array) -> list[Array]:
     (body,) = op.regions
-    replacement = _REPLACEMENTS.get((function_name(body), len(args), len(body.outputs)))
-    # Under `vmap`, operands of different shapes need not line up as NumPy would broadcast them.
-    if replacement and all(x.shape in ((), op.shape) for x in args):
-        return [np.broadcast_to(x, op.shape) for x in replacement(*args)]
+    if results := shortcut(op, args):
+        return results
     results = op.enter(body, body.operands(args))
     return results if op.name == "composite" else with_jax_derivative(op, results)
 

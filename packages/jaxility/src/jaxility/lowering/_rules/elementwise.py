@@ -19,6 +19,7 @@ from jaxility.lowering._composite import (
 )
 from jaxility.lowering._evaluate import Operation, each
 from jaxility.lowering._graph import Array, Node, Scalar, apply
+from jaxility.lowering._library import callers
 from jaxility.lowering._registry import Category, Kink
 from jaxility.lowering._rules import integers
 from jaxility.lowering._types import is_float
@@ -133,7 +134,6 @@ _elementwise(
         "log2p1": _basic("log1p", after=1 / math.log(2)),
         "rsqrt": lambda x: g.div(1.0, apply("sqrt", x)),
         "logistic": lambda x: composite("logistic", x),
-        "erfc": lambda x: composite("erfc", x),
     },
 )
 _elementwise(
@@ -146,6 +146,13 @@ _elementwise(
     },
     note="Where the value is finite and the slope is not, the slope is taken as zero.",
 )
+
+
+@ELEMENTARY.rule("erfc")
+def _erfc(op: Operation, x: Array) -> Array:
+    if "gelu" in callers(op.step.site):  # sixty operations a neuron, for digits below 1e-16
+        return each(lambda x: 1.0 - apply("erf", x), x)
+    return each(functools.partial(composite, "erfc"), x)
 
 
 def sorts_before(a: Scalar, b: Scalar) -> Scalar:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxility.lowering import _graph as g
 from jaxility.lowering._composite import floor, maximum, minimum, select, trunc
-from jaxility.lowering._errors import LoweringError
+from jaxility.lowering._errors import BitsError
 from jaxility.lowering._evaluate import Operation, each
 from jaxility.lowering._graph import Array, Node, Scalar
 from jaxility.lowering._library import callers
@@ -68,9 +68,12 @@ def clamped_hits(index: Scalar, count: int) -> list[Scalar]:
 @CATEGORY.rule(
     "convert_element_type",
     kink=Kink(),
-    note="To an integer it truncates and saturates; between float types it does nothing.",
+    note="To an integer it truncates and saturates; to a narrower float it rounds only constants.",
 )
 def _convert(op: Operation, x: Array) -> Array:
+    if is_float(op.dtype) and op.dtype not in (np.float64, op.operand_dtype):
+        # A constant rounds, or 0.1 would no longer equal the 0.1 in a float32 table.
+        return each(lambda x: x if isinstance(x, Node) else float(op.dtype.type(x)), x)
     if is_float(op.dtype) or op.operand_dtype == np.bool_:
         return x
     if op.dtype == np.bool_:
@@ -86,20 +89,32 @@ def _convert(op: Operation, x: Array) -> Array:
     return each(to_integer, x)
 
 
+def _splits_bits(op: Operation) -> bool:
+    """For their last digits, JAX's special functions mask a float into a high and a low part.
+
+    Leaving out the casts and the mask makes the high part the whole, and the low part zero.
+    """
+    return op.remember("splits", lambda: "split_bits" in callers(op.step.site))
+
+
 @CATEGORY.rule(
     "bitcast_convert_type",
     kink=Kink("signbit"),
-    note="Only as `signbit` and `copysign` use it, or on constants.",
+    note="Only on constants, or as `signbit`, `copysign` and the error functions use it.",
 )
 def _bitcast(op: Operation, x: Array) -> Any:
-    if g.is_constant(x):
+    if _splits_bits(op):
+        return x
+    if "signbit" in callers(op.step.site):
+        return each(lambda x: -g.lt(g.apply("copysign", 1.0, x), 0.0), x)
+    # A float cannot hold all the bits of another as an integer.
+    if g.is_constant(x) and max(op.dtype.itemsize, op.operand_dtype.itemsize) < 8:
         return np.asarray(op.bind([x.astype(op.operand_dtype)])[0])
-    if "signbit" not in callers(op.step.site):
-        raise LoweringError(
-            "the bits of a traced value cannot be reinterpreted. Use arithmetic in its place, "
-            "such as `x * 2.0**n` for `ldexp`."
-        )
-    return each(lambda x: -g.lt(g.apply("copysign", 1.0, x), 0.0), x)
+    raise BitsError(
+        "the bits of a value cannot be reinterpreted, as `ldexp` and some special functions do. "
+        "Use arithmetic, such as `x * 2.0**n`, or a table for `jnp.interp`. If the value is "
+        "constant, compute it outside the function."
+    )
 
 
 _LOGIC: dict[str, Callable[[Scalar, Scalar], Scalar]] = {"and": g.and_, "or": g.or_, "xor": g.ne}
@@ -125,7 +140,7 @@ def bitwise(name: str, dtype: Any) -> Callable[[Scalar, Scalar], Scalar]:
 
 @CATEGORY.rule("and", "or", "xor", kink=Kink())
 def _bitwise(op: Operation, a: Array, b: Array) -> Array:
-    return each(bitwise(op.name, op.dtype), a, b)
+    return a if _splits_bits(op) else each(bitwise(op.name, op.dtype), a, b)
 
 
 @CATEGORY.rule("not", kink=Kink())

@@ -212,7 +212,8 @@ def _reduce_window(op: Operation, x: Array) -> Any:
 def _inner_products(op: Operation, a: list[list[Scalar]], b: list[list[Scalar]]) -> list[Scalar]:
     plus, times = adder(op.dtype), multiplier(op.dtype)
     zero: Scalar = 0.0
-    return [functools.reduce(plus, map(times, x, y), zero) for x in a for y in b]
+    pairs = op.graph.paced(list(itertools.product(a, b)))
+    return [functools.reduce(plus, map(times, x, y), zero) for x, y in pairs]
 
 
 @PRODUCTS.rule("dot_general")

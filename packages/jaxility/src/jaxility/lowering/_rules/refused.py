@@ -8,7 +8,8 @@ Category("random numbers").refuse(
         *("random_wrap", "random_unwrap", "random_clone", "rng_bit_generator", "rng_uniform"),
         "threefry2x32",
     ],
-    "Draw random numbers outside the function, and pass them in as parameters.",
+    "Draw random numbers outside the function, and pass them in as parameters. Make networks "
+    "outside it too, and put them in inference mode.",
 )
 _OUTSIDE = Category("outside JAX")
 _OUTSIDE.refuse(
@@ -19,6 +20,10 @@ _OUTSIDE.refuse(
 _OUTSIDE.refuse(
     ["debug_callback", "debug_print"],
     "Callbacks cannot run in the controller. Remove the `jax.debug` call.",
+)
+_OUTSIDE.refuse(
+    ["unvmap_any", "check"],
+    "A controller cannot raise errors. Remove the `equinox.error_if` or the `checkify.check`.",
 )
 Category("derivatives").refuse(
     ["custom_lin"], "A `custom_vjp` has no forward mode. Use `jax.jacrev`, or a `custom_jvp`."
