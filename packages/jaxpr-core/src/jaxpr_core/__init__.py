@@ -6,6 +6,7 @@ from jaxpr_core._markers import is_marker, marker
 from jaxpr_core._opaque import opaque_reason
 from jaxpr_core._program import Program, trace
 from jaxpr_core._regions import Link, Port, Region, regions, rewrite
+from jaxpr_core._settings import is_call, settings
 from jaxpr_core._source import Source
 from jaxpr_core._walk import Site, walk
 
@@ -22,12 +23,14 @@ __all__ = [
     "Step",
     "bind",
     "inline",
+    "is_call",
     "is_marker",
     "marker",
     "opaque_reason",
     "regions",
     "replay",
     "rewrite",
+    "settings",
     "trace",
     "walk",
 ]

@@ -147,11 +147,11 @@ def _types(atoms: Iterable[Var | Literal]) -> list[tuple[Any, Any]]:
 
 
 PLAIN_CALLS = ("eval_jaxpr", "call", "closed_call", "core_call", "composite")
-_CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call")
+CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "linear_call")
 _COMBINERS = ("reduce", "reduce_window", "select_and_scatter", "scatter")
 _SCATTERS = ("scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max")
 _LAYOUTS: dict[str, Callable[[JaxprEqn], _Layout]] = {
-    **dict.fromkeys(("jit", "remat2", *PLAIN_CALLS, *_CUSTOM_CALLS), _call),
+    **dict.fromkeys(("jit", "remat2", *PLAIN_CALLS, *CUSTOM_CALLS), _call),
     **dict.fromkeys(_COMBINERS + _SCATTERS, _combiner),
     "scan": _scan,
     "while": _while,
