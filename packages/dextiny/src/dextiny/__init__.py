@@ -1,0 +1,31 @@
+"""Architecture contracts for any JAX callable, verified without allocating an array."""
+
+from dextiny._chain import AbstractArray, AbstractModule, Chain, operation, wildcard
+from dextiny._compare import compare
+from dextiny._compiled import CompiledReference
+from dextiny._errors import DextinyError
+from dextiny._gradients import GradientReport
+from dextiny._numerical import NumericalReport
+from dextiny._parameters import CanonicalParameter, canonical_parameter
+from dextiny._records import Difference, TraceCoverage, TracedOperation
+from dextiny._report import MultiVerificationReport, VerificationReport
+
+__all__ = [
+    "AbstractArray",
+    "AbstractModule",
+    "CanonicalParameter",
+    "Chain",
+    "CompiledReference",
+    "DextinyError",
+    "Difference",
+    "GradientReport",
+    "MultiVerificationReport",
+    "NumericalReport",
+    "TraceCoverage",
+    "TracedOperation",
+    "VerificationReport",
+    "canonical_parameter",
+    "compare",
+    "operation",
+    "wildcard",
+]

@@ -1,0 +1,174 @@
+"""Parameters of operations as immutable typed values that compare by structure."""
+
+import dataclasses
+import enum
+import functools
+import types
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import Jaxpr
+from jax.sharding import AbstractMesh, Mesh, NamedSharding, PartitionSpec
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class CanonicalParameter:
+    """A `kind`, such as "int" or "sequence", and a hashable `value`. See `canonical_parameter`."""
+
+    kind: str
+    value: Any
+
+    def render(self) -> str:
+        """Text for people. Comparison never uses it."""
+        match self.kind, self.value:
+            case "sequence", items:
+                return f"({_join(items)}{',' * (len(items) == 1)})"
+            case "set", items:
+                return f"{{{_join(items)}}}"
+            case "mapping", pairs:
+                return f"{{{', '.join(f'{k.render()}: {v.render()}' for k, v in pairs)}}}"
+            case "record", (name, fields):
+                return f"{name}({', '.join(f'{k}={v.render()}' for k, v in fields)})"
+            case "array", (shape, dtype):
+                return f"{dtype}[{','.join(map(str, shape))}]"
+            case "enum", (name, member):
+                return f"{name}.{member}"
+            case "float", digits:
+                return repr(float.fromhex(digits))
+            case "str" | "bytes", text:
+                return repr(text)
+        return str(self.value)
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self.render()}>"
+
+
+@dataclass(frozen=True, slots=True)
+class _Labelled:
+    """Compared by `key`, which may be unhashable, and shown as `label`."""
+
+    key: Any = dataclasses.field(hash=False)
+    label: str = dataclasses.field(compare=False)
+
+    def __str__(self) -> str:
+        return self.label
+
+
+def canonical_parameter(value: object) -> CanonicalParameter:
+    """The form in which `value` is compared as the parameter of an operation.
+
+    Lists equal tuples, mappings and sets have no order, and an array of rank one or more is its
+    shape and dtype. `1`, `1.0` and `True` all differ, as do `0.0` and `-0.0`; NaN equals NaN.
+    """
+    match value:
+        case CanonicalParameter():
+            return value
+        case enum.Enum():
+            return CanonicalParameter("enum", (type(value).__qualname__, value.name))
+        case None:
+            return CanonicalParameter("none", None)
+        case bool():
+            return CanonicalParameter("bool", value)
+        case str():
+            return CanonicalParameter("str", str(value))
+        case bytes():
+            return CanonicalParameter("bytes", bytes(value))
+        case int():
+            return CanonicalParameter("int", int(value))
+        case float() | np.floating():
+            return CanonicalParameter("float", float(value).hex())
+        case complex() | np.complexfloating():
+            return _record("complex", real=value.real, imag=value.imag)
+        case np.generic() | np.ndarray() if not value.shape:
+            return canonical_parameter(value.item())
+        case np.dtype():
+            return CanonicalParameter("dtype", value)
+        case type() if issubclass(value, np.generic) or isinstance(value, type(jax.numpy.float32)):
+            return CanonicalParameter("dtype", np.dtype(value))
+        case np.ndarray() | jax.Array() | jax.ShapeDtypeStruct() | jax.core.ShapedArray():
+            return CanonicalParameter("array", (tuple(value.shape), value.dtype))
+    return _compound(value)
+
+
+def _compound(value: Any) -> CanonicalParameter:
+    name = type(value).__name__
+    match value:
+        case PartitionSpec():
+            axes = value.partitions
+            return _record(name, axes=axes, unreduced=value.unreduced, reduced=value.reduced)
+        case Mesh() | AbstractMesh():  # Which devices fill a mesh is no part of an architecture.
+            return _record("Mesh", axes=tuple(value.shape.items()), types=value.axis_types)
+        case NamedSharding():
+            return _record(name, mesh=value.mesh, spec=value.spec, memory=value.memory_kind)
+        case slice() | range():
+            return _record(name, start=value.start, stop=value.stop, step=value.step)
+        case tuple() if hasattr(value, "_fields"):
+            return _record(name, **dict(zip(value._fields, value, strict=True)))
+        case tuple() | list():
+            return CanonicalParameter("sequence", tuple(map(canonical_parameter, value)))
+        case Set():
+            items = sorted(map(canonical_parameter, value), key=repr)
+            return CanonicalParameter("set", tuple(items))
+        case Mapping():
+            pairs = (tuple(map(canonical_parameter, item)) for item in value.items())
+            return CanonicalParameter("mapping", tuple(sorted(pairs, key=repr)))
+        case Jaxpr():  # One that no region covers, such as a kernel's index map.
+            return CanonicalParameter("jaxpr", _Labelled(str(value), "<jaxpr>"))
+        case types.FunctionType() | types.MethodType() | functools.partial():
+            label = getattr(value, "__name__", name)
+            return CanonicalParameter("function", _Labelled(_behaviour(value), label))
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        fields = (field.name for field in dataclasses.fields(value) if field.compare)
+        return _record(name, **{field: getattr(value, field) for field in fields})
+    return CanonicalParameter("object", _Labelled(value, str(value)))
+
+
+def _behaviour(value: Any, depth: int = 8) -> Any:
+    """What identifies a function: its code and fixed captures, not its name, line or address.
+
+    A callback is often a new lambda on every trace. Mutable captures, such as a list that it
+    logs to, count by type alone.
+    """
+    parts: Iterable[Any]
+    match value:
+        case _ if depth == 0:  # A function can capture itself.
+            return None
+        case types.FunctionType():
+            cells = [cell.cell_contents for cell in value.__closure__ or () if _is_filled(cell)]
+            keywords = sorted((value.__kwdefaults__ or {}).items())
+            parts = (value.__code__, value.__defaults__, *keywords, *cells)
+        case types.CodeType():
+            parts = (value.co_code, value.co_consts, value.co_names)
+        case types.MethodType():
+            parts = (value.__func__, value.__self__)
+        case functools.partial():
+            parts = (value.func, value.args, *sorted(value.keywords.items()))
+        case tuple():
+            parts = value
+        case None | int() | float() | complex() | str() | bytes() | np.generic() | enum.Enum():
+            return canonical_parameter(value)
+        case np.ufunc() | types.BuiltinFunctionType() | type():
+            return value
+        case _:
+            return type(value)
+    return tuple(_behaviour(part, depth - 1) for part in parts)
+
+
+def _is_filled(cell: types.CellType) -> bool:
+    try:
+        _ = cell.cell_contents
+    except ValueError:
+        return False
+    return True
+
+
+def _record(name: str, /, **fields: object) -> CanonicalParameter:
+    items = tuple((key, canonical_parameter(value)) for key, value in fields.items())
+    return CanonicalParameter("record", (name, items))
+
+
+def _join(items: Iterable[CanonicalParameter]) -> str:
+    return ", ".join(item.render() for item in items)

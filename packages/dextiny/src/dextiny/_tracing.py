@@ -1,0 +1,128 @@
+"""Trace a callable on pytrees whose leaves are partly abstract and partly static."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+import jaxpr_core as jc
+from dextiny._chain import AbstractArray, caller
+from dextiny._dimensions import Bindings
+from dextiny._errors import DextinyError, summary
+from dextiny._flatten import flatten
+from dextiny._graph import Graph, Kind, Stage, Type, Value
+from jaxpr_core import Source
+
+
+class TraceError(DextinyError):
+    """The user's callable raised while it was traced."""
+
+    def __init__(self, message: str, source: Source) -> None:
+        super().__init__(message)
+        self.source = source
+
+
+@dataclass(frozen=True, slots=True)
+class Leaf:
+    """One traced input of a `Subject`."""
+
+    kind: Kind
+    label: str
+    struct: Any
+    data: Any = None
+
+
+@dataclass(frozen=True, slots=True)
+class Subject:
+    """A function of flat `leaves`, ready to be traced or differentiated."""
+
+    function: Callable[..., Any]
+    leaves: Sequence[Leaf]
+    origin: Source
+    stages: Sequence[Stage] = ()
+
+    def jaxpr(self) -> tuple[Any, Any]:
+        """The jaxpr and the output shapes."""
+        try:
+            return jc.trace(self.function, *(leaf.struct for leaf in self.leaves))
+        except TraceError:
+            raise
+        except Exception as error:
+            raise TraceError(summary(error), raised_at(error, self.origin)) from error
+
+    def trace(self) -> Graph:
+        jaxpr, shapes = self.jaxpr()
+        inputs = [
+            Value(leaf.kind, Type.of(var.aval), leaf.label, data=leaf.data)
+            for leaf, var in zip(self.leaves, jc.Program.of(jaxpr).inputs, strict=True)
+        ]
+        try:
+            nodes, outputs = flatten(jaxpr, inputs)
+        except jc.JaxprError as error:
+            raise DextinyError(f"{self.origin}: {error}") from error
+        tree = jax.tree.structure(shapes)
+        return Graph(jaxpr, tree, nodes, outputs, self.origin, caller(), self.stages)
+
+
+def is_array(leaf: object) -> bool:
+    return isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct | jax.Ref)
+
+
+def array_leaf(kind: Kind, label: str, array: Any) -> Leaf:
+    # Tracing reads only the type of an array, so it serves as its own struct.
+    return Leaf(kind, label, array, None if isinstance(array, jax.ShapeDtypeStruct) else array)
+
+
+def subject(
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    kind: Kind,
+    *,
+    numbers: Literal["all", "outermost", "none"],
+    first: Leaf | None = None,
+    bindings: Bindings | None = None,
+) -> Subject:
+    """`function(first, *args)`. Arrays in `args` are traced, and Python numbers as asked."""
+    if not callable(function):
+        raise DextinyError(f"expected a callable to verify; got {type(function).__name__}.")
+    entries, tree = jax.tree.flatten_with_path(tuple(args))
+    traced: dict[int, Leaf] = {}
+    for i, (path, leaf) in enumerate(entries):
+        label = f"args{jax.tree_util.keystr(path)}"
+        is_number = isinstance(leaf, int | float | complex | np.number) and type(leaf) is not bool
+        wanted = numbers == "all" or (numbers == "outermost" and len(path) == 1)
+        if isinstance(leaf, AbstractArray):
+            traced[i] = Leaf(kind, label, leaf.resolve(bindings or {}))
+        elif is_array(leaf) or (is_number and wanted):
+            traced[i] = array_leaf(kind, label, leaf)
+    lead = [first] if first else []
+
+    def call(*values: Any) -> Any:
+        given = dict(zip(traced, values[len(lead) :], strict=True))
+        leaves = (given.get(i, leaf) for i, (_, leaf) in enumerate(entries))
+        return function(*values[: len(lead)], *jax.tree.unflatten(tree, leaves))
+
+    return Subject(call, [*lead, *traced.values()], _defined_at(function))
+
+
+def raised_at(error: BaseException, default: Source) -> Source:
+    """The innermost line of the traceback that is in the same file as `default`."""
+    found, traceback = default, error.__traceback__
+    while traceback:
+        code = traceback.tb_frame.f_code
+        if code.co_filename == default.file:
+            found = Source(code.co_filename, traceback.tb_lineno, code.co_qualname)
+        traceback = traceback.tb_next
+    return found
+
+
+def _defined_at(function: Any) -> Source:
+    """The line that defines `function`; for an installed library's, the line that passed it."""
+    inner = inspect.unwrap(getattr(function, "func", function))
+    code = getattr(inner, "__code__", None) or getattr(type(inner).__call__, "__code__", None)
+    if code is None or "-packages" in code.co_filename:
+        return caller()
+    return Source(code.co_filename, code.co_firstlineno, code.co_qualname)

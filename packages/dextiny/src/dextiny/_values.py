@@ -1,0 +1,113 @@
+"""Compare concrete values, and search a running program for them."""
+
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import jaxpr_core as jc
+
+_MAX_LAYOUTS = 120
+
+
+class Error(NamedTuple):
+    """How far one array is from another."""
+
+    close: bool
+    absolute: float
+    relative: float
+
+
+@dataclass(frozen=True, slots=True)
+class Tolerance:
+    rtol: float
+    atol: float
+
+    def measure(self, expected: Any, actual: Any) -> Error:
+        """Floats agree within `atol + rtol * |expected|`, or as NaN with NaN; others exactly."""
+        is_exact = not jnp.issubdtype(expected.dtype, jnp.inexact)
+        wide = np.complex128 if "c" in (expected.dtype.kind, actual.dtype.kind) else np.float64
+        a, b = expected.astype(wide), actual.astype(wide)
+        equal = expected == actual if is_exact else (a == b) | (np.isnan(a) & np.isnan(b))
+        with np.errstate(all="ignore"):
+            distance = np.abs(a - b)
+            within = np.isfinite(distance) & (distance <= self.atol + self.rtol * np.abs(a))
+            errors = [np.where(equal, 0, e) for e in (distance, distance / np.abs(a))]
+        absolute, relative = (
+            float(np.where(np.isnan(e), np.inf, e).max(initial=0)) for e in errors
+        )
+        return Error(bool(np.all(equal if is_exact else equal | within)), absolute, relative)
+
+
+def to_numpy(value: Any) -> Any:
+    is_key = jnp.issubdtype(jax.typeof(value).dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(value) if is_key else value)
+
+
+class Sighting(NamedTuple):
+    error: Error
+    source: jc.Source | None
+
+
+def search(
+    wanted: Sequence[Any], jaxpr: Any, args: Sequence[Any], tolerance: Tolerance
+) -> list[Sighting | None]:
+    """Run `jaxpr`; for each wanted array, find the nearest value of its size that comes up.
+
+    Loops run in Python, so every iteration counts: a scan over layers computes each layer's value.
+    """
+    nearest: list[Sighting | None] = [None] * len(wanted)
+    pending: defaultdict[int, set[int]] = defaultdict(set)
+    for i, array in enumerate(wanted):
+        pending[array.size].add(i)
+
+    def observe(values: Sequence[Any], site: jc.Site | None) -> None:
+        for value in values:
+            if isinstance(value, jax.core.Tracer | jax.Ref) or not hasattr(value, "shape"):
+                continue
+            array = to_numpy(value)
+            for i in tuple(pending[array.size]):
+                for layout in _layouts(array, wanted[i].shape):
+                    error, best = tolerance.measure(wanted[i], layout), nearest[i]
+                    if error.close or best is None or error.absolute < best.error.absolute:
+                        nearest[i] = Sighting(error, site.source if site else None)
+                    if error.close:
+                        pending[array.size].remove(i)
+                        break
+
+    def watch(step: jc.Step) -> tuple[Sequence[Any], Any]:
+        is_loop = step.eqn.primitive.name in ("scan", "while", "cond")
+        # A scan of no steps cannot run in Python, and computes nothing.
+        if is_loop and jc.settings(step.eqn).get("length") != 0:
+            with jax.disable_jit():
+                results, state = jc.replay(step)
+        elif jc.is_call(step.eqn):
+            results, state = jc.inline(step)
+        else:
+            with jax.disable_jit(False):
+                results, state = jc.bind(step)
+        observe(results, step.site)
+        return results, state
+
+    observe([*args, *jc.Program.of(jaxpr).consts.values()], None)
+    names = {site.eqn.primitive.name for site in jc.walk(jaxpr)}
+    outputs, _ = jc.Interpreter(dict.fromkeys(names, watch)).run(jaxpr, args)
+    observe([jnp.asarray(output) for output in outputs], None)
+    return nearest
+
+
+def _layouts(array: Any, shape: tuple[int, ...]) -> Iterator[Any]:
+    """The ways of seeing `array` in another `shape`, since libraries lay out heads differently."""
+    yield array.reshape(shape)
+    if array.shape != shape:
+        array, sizes = array.squeeze(), tuple(size for size in shape if size != 1)
+        if sorted(array.shape) == sorted(sizes) and math.factorial(array.ndim) <= _MAX_LAYOUTS:
+            for order in itertools.permutations(range(array.ndim)):
+                if (moved := array.transpose(order)).shape == sizes:
+                    yield moved.reshape(shape)
