@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
-from dextiny._graph import Graph, Kind, Node, Value, identity
+from dextiny._graph import Graph, Kind, Node, Value
 from dextiny._matching import same_operation
 from dextiny._sequences import best_scoring, common
 
@@ -46,7 +46,7 @@ def align(reference: Graph, original: Graph) -> Alignment:
             return bytes(value.contents().tobytes())
         if value.kind is Kind.INPUT:
             return str(value.slot)
-        return key if (key := identity(value.data)) in shared else value.type
+        return value.identity if value.identity in shared else value.type
 
     hints = {node: tuple(map(hint, node.inputs)) for node in (*reference.nodes, *original.nodes)}
 

@@ -45,6 +45,7 @@ class Diagnosis:
         self._matcher = matcher
         self._reference, self._original = matcher.reference, matcher.original
         self._reported: set[Hashable] = set()
+        self._changed: set[Node] = set()
         alignment = align(self._reference, self._original)
 
         pairs = alignment.pairs + [pair for run in alignment.moves for pair in run]
@@ -84,7 +85,8 @@ class Diagnosis:
                     message = f"operand {i} of {a.name} {finding.message}"
                     details = {"operand": i, **finding.details}
                     findings.append(Finding(finding.classification, message, details))
-        if not same_operation(a, b) and not inherited:
+        if not (same_operation(a, b) or inherited or self._restores_changed_axis(a, b)):
+            self._changed.add(a)
             own = _operation_finding(a, b)
             if own.classification != "contract" or not findings:
                 yield own
@@ -92,6 +94,13 @@ class Diagnosis:
         for classification in dict.fromkeys(finding.classification for finding in findings):
             first, *others = (f for f in findings if f.classification == classification)
             yield replace(first, message="; ".join(f.message for f in (first, *others)))
+
+    def _restores_changed_axis(self, a: Node, b: Node) -> bool:
+        """Whether these are the `keepdims` of a reduction whose axis is already reported."""
+        producer = a.inputs[0].node if a.signature is b.signature is UNIT_AXES else None
+        # A reduction applies its `initial` value in between.
+        earlier = [producer, *(value.node for value in producer.inputs)] if producer else []
+        return not self._changed.isdisjoint(earlier)
 
     def _operand(self, a: Value, b: Value, user: Node | None) -> Finding | None:
         finding = self._matcher.operand(a, b, user)

@@ -50,6 +50,14 @@ class Value:
     node: "Node | None" = None
     data: Any = None
     """The concrete array behind a leaf, where there is one."""
+    declaration: Any = None
+    """Or else the `AbstractArray` behind it."""
+
+    @property
+    def identity(self) -> Hashable | None:
+        """Equal for leaves, of any graph, that are known to be one array."""
+        array = self.declaration if self.data is None else self.data
+        return None if array is None else identity(array)
 
     def __str__(self) -> str:
         if self.node is not None:
@@ -129,13 +137,10 @@ class Graph:
 
     @cached_property
     def arrays(self) -> frozenset[Hashable]:
-        """The identities of the concrete arrays that the outputs depend on."""
+        """The identities of the arrays that the outputs depend on."""
         used = {value for node in self.live for value in node.inputs}.union(self.outputs)
-        return frozenset(
-            identity(value.data)
-            for value in used
-            if value.data is not None and value.slot is not None and value.kind is not Kind.INPUT
-        )
+        leaves = (v for v in used if v.slot is not None and v.kind is not Kind.INPUT)
+        return frozenset(value.identity for value in leaves) - {None}
 
     def stage(self, node: Node) -> int | None:
         """The index of the reference stage that made `node`."""

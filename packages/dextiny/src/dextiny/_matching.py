@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from dextiny._errors import DextinyError
-from dextiny._graph import Graph, Kind, Node, Value, identity
+from dextiny._graph import Graph, Kind, Node, Value
 
 type Classification = Literal[
     "operation", "parameter", "constant", "dependency", "output", "contract"
@@ -98,7 +98,8 @@ class Matcher:
         if self._forward.get(a) is b:
             return None
         is_same_array = _same_array(a, b)
-        if not is_same_array and (_occurs(a, self.original) and _occurs(b, self.reference)):
+        are_shared = a.identity in self.original.arrays and b.identity in self.reference.arrays
+        if are_shared and not is_same_array:
             return _differs("dependency", a, b, ", and both sides hold both arrays")
         if a in self._forward and not _interchangeable(earlier := self._forward[a], b):
             return _differs("dependency", a, b, f", but {a} already stands for {earlier}")
@@ -109,7 +110,7 @@ class Matcher:
 
         is_new = a not in self._forward
         self._forward[a], self._backward[b] = b, a
-        if is_same_array:
+        if is_same_array and a.data is not None:
             return None
         if self._by_value and a.contents() is not None and b.contents() is not None:
             return None if _same_contents(a, b) else _different_arrays(a, b)
@@ -127,11 +128,7 @@ def same_operation(a: Node, b: Node) -> bool:
 
 
 def _same_array(a: Value, b: Value) -> bool:
-    return a.data is not None and b.data is not None and identity(a.data) == identity(b.data)
-
-
-def _occurs(value: Value, graph: Graph) -> bool:
-    return value.data is not None and identity(value.data) in graph.arrays
+    return a.identity is not None and a.identity == b.identity
 
 
 def _interchangeable(a: Value, b: Value) -> bool:

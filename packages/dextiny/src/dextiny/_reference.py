@@ -32,7 +32,8 @@ class Reference:
         if isinstance(operand, Wildcard):
             return Leaf(Kind.WILDCARD, f"wildcard({operand.key})", operand.resolve(self.bindings))
         if isinstance(operand, AbstractArray):
-            return Leaf(Kind.OPERAND, operand.name or label, operand.resolve(self.bindings))
+            struct = operand.resolve(self.bindings)
+            return Leaf(Kind.OPERAND, operand.name or label, struct, declaration=operand)
         return array_leaf(Kind.OPERAND, label, operand)
 
     def run(self, values: Sequence[Any]) -> list[Any]:

@@ -35,7 +35,8 @@ def signature(eqn: JaxprEqn, *, opaque: bool) -> Signature:
     if eqn.primitive.name == "dot_general":
         # It only chooses the result's dtype. `@` spells out the default that Flax leaves unsaid.
         del settings["preferred_element_type"]
-    if "fill_value" in settings:  # The cache would take -0.0 for 0.0.
+    # These hold the user's own values, and the cache would take -0.0 for 0.0, or (1,) for (1.0,).
+    if "fill_value" in settings or "attributes" in settings:
         return Signature(eqn.primitive, _canonical(settings))
     return _cached(eqn.primitive, **settings)
 
@@ -55,10 +56,11 @@ def _only_moves_unit_axes(eqn: JaxprEqn) -> bool:
             order = eqn.params["broadcast_dimensions"]
         case "reshape":
             order = eqn.params["dimensions"] or ()
-        case "squeeze":
+        case "squeeze" | "reduce_sum":  # The sum is how JAX transposes a new axis.
             order = ()
         case _:
             return False
     atoms: Any = (eqn.invars[0], eqn.outvars[0])
     before, after = ([size for size in atom.aval.shape if size != 1] for atom in atoms)
-    return before == after and list(order) == sorted(order) and eqn.params.get("sharding") is None
+    is_resharded = eqn.params.get("sharding") or eqn.params.get("out_sharding")
+    return before == after and list(order) == sorted(order) and not is_resharded

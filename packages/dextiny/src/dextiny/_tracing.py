@@ -33,6 +33,7 @@ class Leaf:
     label: str
     struct: Any
     data: Any = None
+    declaration: AbstractArray | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +57,7 @@ class Subject:
     def trace(self) -> Graph:
         jaxpr, shapes = self.jaxpr()
         inputs = [
-            Value(leaf.kind, Type.of(var.aval), leaf.label, data=leaf.data)
+            Value(leaf.kind, Type.of(var.aval), leaf.label, None, leaf.data, leaf.declaration)
             for leaf, var in zip(self.leaves, jc.Program.of(jaxpr).inputs, strict=True)
         ]
         try:
@@ -92,10 +93,10 @@ def subject(
     traced: dict[int, Leaf] = {}
     for i, (path, leaf) in enumerate(entries):
         label = f"args{jax.tree_util.keystr(path)}"
-        is_number = isinstance(leaf, int | float | complex | np.number) and type(leaf) is not bool
+        is_number = type(leaf) in (int, float, complex) or isinstance(leaf, np.number)
         wanted = numbers == "all" or (numbers == "outermost" and len(path) == 1)
         if isinstance(leaf, AbstractArray):
-            traced[i] = Leaf(kind, label, leaf.resolve(bindings or {}))
+            traced[i] = Leaf(kind, label, leaf.resolve(bindings or {}), declaration=leaf)
         elif is_array(leaf) or (is_number and wanted):
             traced[i] = array_leaf(kind, label, leaf)
     lead = [first] if first else []
