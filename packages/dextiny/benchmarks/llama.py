@@ -60,15 +60,22 @@ def _mlp(x: jax.Array, w: Weights) -> jax.Array:
     return (jax.nn.silu(x @ w["gate"]) * (x @ w["up"])) @ w["down"]
 
 
-def model(faulty: Callable[[int], bool] = lambda _: False) -> Callable[..., jax.Array]:
+def model(
+    faulty: Callable[[int], bool] = lambda _: False, *, jit: bool = False
+) -> Callable[..., jax.Array]:
     """The implementation. Each `faulty` layer has one operation too many."""
+
+    def layer(x: jax.Array, w: Weights, is_faulty: bool) -> jax.Array:
+        x += _attention(_norm(x, w["norm1"]), w)
+        update = _mlp(_norm(x, w["norm2"]), w)
+        return x + (jnp.tanh(update) if is_faulty else update)
+
+    step = jax.jit(layer, static_argnums=2) if jit else layer
 
     def forward(tokens: jax.Array, weights: Weights) -> jax.Array:
         x = weights["embed"][tokens]
         for i, w in enumerate(weights["blocks"]):
-            x += _attention(_norm(x, w["norm1"]), w)
-            update = _mlp(_norm(x, w["norm2"]), w)
-            x += jnp.tanh(update) if faulty(i) else update
+            x = step(x, w, faulty(i))
         return _norm(x, weights["norm"]) @ weights["head"]
 
     return forward

@@ -21,20 +21,20 @@ def seconds(action: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def report_against_tracing(layers: int = 48, rounds: int = 21) -> None:
+def report_against_tracing(jit: bool, layers: int = 48, rounds: int = 21) -> None:
     compiled, weights, tokens = (
         llama.contract(layers),
         llama.shapes(layers),
         llama.TOKENS.resolve(llama.SIZES),
     )
-    compiled.assert_matches(llama.model(), weights)
+    compiled.assert_matches(llama.model(jit=jit), weights)
     tracing, reporting = [], []
     for _ in range(rounds):  # A new function each time, or JAX would answer from its cache.
-        tracing.append(seconds(lambda: jax.make_jaxpr(llama.model())(tokens, weights)))
-        reporting.append(seconds(lambda: compiled.report(llama.model(), weights).valid))
+        tracing.append(seconds(lambda: jax.make_jaxpr(llama.model(jit=jit))(tokens, weights)))
+        reporting.append(seconds(lambda: compiled.report(llama.model(jit=jit), weights).valid))
     ratio = statistics.median(a / b for a, b in zip(reporting, tracing, strict=True))
     print(
-        f"{layers} layers, {len(compiled.operations)} operations: make_jaxpr "
+        f"{layers} {'jitted ' * jit}layers, {len(compiled.operations)} operations: make_jaxpr "
         f"{statistics.median(tracing):.3f} s, report {statistics.median(reporting):.3f} s, "
         f"ratio {ratio:.2f}"
     )
@@ -58,5 +58,6 @@ def diff_growth(depths: tuple[int, ...] = (48, 120, 240, 480), rounds: int = 5) 
 
 if __name__ == "__main__":
     print(f"JAX {jax.__version__}")
-    report_against_tracing()
+    report_against_tracing(jit=False)
+    report_against_tracing(jit=True)
     diff_growth()

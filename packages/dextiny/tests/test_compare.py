@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from jax import lax
 
 import dextiny as dx
@@ -201,6 +202,23 @@ def test_a_branch_on_the_kind_of_an_argument_is_followed():
     assert dx.compare(by_mode, lambda x, _: jnp.sin(x), X, Mode.SIN)
     by_type = lambda x, n: jnp.sin(x) if isinstance(n, int) else jnp.cos(x)
     assert not dx.compare(by_type, lambda x, _: jnp.cos(x), X, 3)
+
+
+def test_state_that_is_updated_in_place_is_compared():
+    def step(**settings):
+        def fn(layer, x):
+            vars(layer).update(settings)
+            return layer(x)
+
+        return fn
+
+    layer = nnx.BatchNorm(3, momentum=0.5, rngs=nnx.Rngs(0))
+    assert dx.compare(step(), nnx.jit(step()), layer, X)
+    differences = dx.compare(step(), step(momentum=0.9), layer, X).diff()
+    assert {difference.classification for difference in differences} == {"constant"}
+    report = dx.compare(step(), lambda layer, x: nnx.clone(layer)(x), layer, X)
+    assert "with updates to args[0].mean" in report.diff()[-1].message
+    assert not layer.mean[...].any()
 
 
 def test_only_an_untraceable_reference_is_an_error():

@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-
 from jax.extend.core import Primitive
 
 import dextiny as dx

@@ -67,6 +67,14 @@ def test_a_custom_primitive_cannot_pass_for_another_by_name():
     assert not dx.compare(MYSTERY.bind, primitive("mystery").bind, X)
 
 
+def test_a_callback_is_known_by_the_function_it_wraps():
+    def callback(reduction):
+        return lambda x: jax.pure_callback(lambda v: v - reduction(v), X, x)
+
+    assert dx.compare(callback(np.sum), callback(np.sum), X)
+    assert not dx.compare(callback(np.sum), callback(np.mean), X)
+
+
 def test_a_side_effect_counts_though_nothing_uses_it():
     def noisy(x):
         jax.debug.print("{}", x)

@@ -135,7 +135,10 @@ def plain_contract():
         lambda s: jnp.where(causal(s.shape[-1]), s, LOWEST),
         lambda p, v, o: jnp.einsum("bhqk,bkhd->bqhd", p, v).reshape(*v.shape[:2], -1) @ o,
         lambda h, up, down: jax.nn.gelu(h @ up) @ down,
-        **{"qkv": "H*K H*K", "out": "H*K H*K", "up": "H*K F", "down": "F H*K"},
+        qkv="H*K H*K",
+        out="H*K H*K",
+        up="H*K F",
+        down="F H*K",
     )
 
 
@@ -159,7 +162,10 @@ def equinox_contract():
         lambda s, mask: heads(lambda head: jnp.where(mask, head, LOWEST), 0)(s),
         mix,
         lambda h, up, down: tokens(lambda t: down @ jax.nn.gelu(up @ t), h),
-        **{"qkv": "H*K H*K", "out": "H*K H*K", "up": "F H*K", "down": "H*K F"},
+        qkv="H*K H*K",
+        out="H*K H*K",
+        up="F H*K",
+        down="H*K F",
     )
 
 
@@ -182,7 +188,10 @@ def flax_contract():
         lambda s, mask: jnp.where(mask.astype("float32"), s, LOWEST),
         lambda p, v, o: jnp.tensordot(jnp.einsum("bhqk,bkhd->bqhd", p, v), o, 2),
         lambda h, up, down: jax.nn.gelu(h @ up) @ down,
-        **{"qkv": "H*K H K", "out": "H K H*K", "up": "H*K F", "down": "F H*K"},
+        qkv="H*K H K",
+        out="H K H*K",
+        up="H*K F",
+        down="F H*K",
     )
 
 

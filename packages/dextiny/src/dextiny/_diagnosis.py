@@ -24,15 +24,19 @@ class Cause:
 
 def output_causes(reference: Graph, original: Graph) -> list[Cause]:
     """How the structure, shapes and dtypes of the outputs differ."""
-    if reference.tree != original.tree:
-        ours, theirs = str(reference.tree), str(original.tree)
+    if not _same_structure(reference, original):
+        ours, theirs = (
+            f"{graph.tree}{' with updates to ' * bool(graph.updated)}{', '.join(graph.updated)}"
+            for graph in (reference, original)
+        )
         message = f"the reference returns {ours} and the original {theirs}"
         finding = Finding("contract", message, {"reference": ours, "original": theirs})
         return [Cause(finding, (None, None), (_last(reference), _last(original)))]
     causes = []
     for i, (a, b) in enumerate(zip(reference.outputs, original.outputs, strict=True)):
         if a.type != b.type:
-            message = f"output {i} is {a.type} in the reference and {b.type} in the original"
+            name = reference.output_name(i)
+            message = f"{name} is {a.type} in the reference and {b.type} in the original"
             details = {"output": i, "reference": str(a.type), "original": str(b.type)}
             causes.append(Cause(Finding("output", message, details), (a.node, b.node)))
     return causes
@@ -159,14 +163,19 @@ class Diagnosis:
             yield Cause(_replaced(ours, theirs), nodes, near)
 
     def _returns(self) -> Iterator[Cause]:
-        if self._reference.tree != self._original.tree:
+        if not _same_structure(self._reference, self._original):
             return
         outputs = zip(self._reference.outputs, self._original.outputs, strict=True)
         for i, (a, b) in enumerate(outputs):
             finding = self._operand(a, b, None)
             if finding and finding.classification != "contract":  # `output_causes` has those.
-                message, details = f"output {i} {finding.message}", {"output": i, **finding.details}
+                message = f"{self._reference.output_name(i)} {finding.message}"
+                details = {"output": i, **finding.details}
                 yield Cause(Finding(finding.classification, message, details), (a.node, b.node))
+
+
+def _same_structure(reference: Graph, original: Graph) -> bool:
+    return (reference.tree, reference.updated) == (original.tree, original.updated)
 
 
 def _operation_finding(a: Node, b: Node) -> Finding:

@@ -117,10 +117,12 @@ class Stage(NamedTuple):
 
 @dataclass(eq=False)
 class Graph:
-    jaxpr: Any
     tree: Any
     nodes: list[Node]
     outputs: Sequence[Value]
+    """The leaves of `tree`, then the new values of `updated`."""
+    updated: tuple[str, ...]
+    """The arguments that the callable changes in place, as a Flax module does its statistics."""
     origin: Source
     """Where the traced callable is defined."""
     call_site: Source
@@ -141,6 +143,10 @@ class Graph:
         used = {value for node in self.live for value in node.inputs}.union(self.outputs)
         leaves = (v for v in used if v.slot is not None and v.kind is not Kind.INPUT)
         return frozenset(value.identity for value in leaves) - {None}
+
+    def output_name(self, index: int) -> str:
+        position = index - (len(self.outputs) - len(self.updated))
+        return f"output {index}" if position < 0 else f"the updated {self.updated[position]}"
 
     def stage(self, node: Node) -> int | None:
         """The index of the reference stage that made `node`."""

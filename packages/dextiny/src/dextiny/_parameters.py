@@ -152,6 +152,8 @@ def _behaviour(value: Any, depth: int = 8) -> Any:
             return canonical_parameter(value)
         case np.ufunc() | types.BuiltinFunctionType() | type():
             return value
+        case _ if callable(value) and hasattr(value, "__wrapped__"):  # As NumPy's functions are.
+            parts = (value.__wrapped__,)
         case _:
             return type(value)
     return tuple(_behaviour(part, depth - 1) for part in parts)

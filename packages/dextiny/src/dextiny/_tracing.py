@@ -44,6 +44,8 @@ class Subject:
     leaves: Sequence[Leaf]
     origin: Source
     stages: Sequence[Stage] = ()
+    reports_updates: bool = False
+    """Whether `function` returns its result and, by label, the arguments it changed in place."""
 
     def jaxpr(self) -> tuple[Any, Any]:
         """The jaxpr and the output shapes."""
@@ -64,8 +66,23 @@ class Subject:
             nodes, outputs = flatten(jaxpr, inputs)
         except jc.JaxprError as error:
             raise DextinyError(f"{self.origin}: {error}") from error
-        tree = jax.tree.structure(shapes)
-        return Graph(jaxpr, tree, nodes, outputs, self.origin, caller(), self.stages)
+        result, updates = shapes if self.reports_updates else (shapes, {})
+        count = len(outputs) - len(updates)
+        # A lifted transformation such as `nnx.jit` writes back even what it left unchanged.
+        updated = {
+            label: value
+            for label, value in zip(sorted(updates), outputs[count:], strict=True)
+            if not (value.kind is Kind.INPUT and value.slot == label)
+        }
+        return Graph(
+            tree=jax.tree.structure(result),
+            nodes=nodes,
+            outputs=[*outputs[:count], *updated.values()],
+            updated=tuple(updated),
+            origin=self.origin,
+            call_site=caller(),
+            stages=self.stages,
+        )
 
 
 def is_array(leaf: object) -> bool:
@@ -86,13 +103,16 @@ def subject(
     first: Leaf | None = None,
     bindings: Bindings | None = None,
 ) -> Subject:
-    """`function(first, *args)`. Arrays in `args` are traced, and Python numbers as asked."""
+    """`function(first, *args)`. Arrays in `args` are traced, and Python numbers as asked.
+
+    Arguments that both sides receive, of `Kind.INPUT`, are also watched for updates in place.
+    """
     if not callable(function):
         raise DextinyError(f"expected a callable to verify; got {type(function).__name__}.")
     entries, tree = jax.tree.flatten_with_path(tuple(args))
     traced: dict[int, Leaf] = {}
     for i, (path, leaf) in enumerate(entries):
-        label = f"args{jax.tree_util.keystr(path)}"
+        label = _label(path)
         is_number = type(leaf) in (int, float, complex) or isinstance(leaf, np.number)
         wanted = numbers == "all" or (numbers == "outermost" and len(path) == 1)
         if isinstance(leaf, AbstractArray):
@@ -103,10 +123,21 @@ def subject(
 
     def call(*values: Any) -> Any:
         given = dict(zip(traced, values[len(lead) :], strict=True))
-        leaves = (given.get(i, leaf) for i, (_, leaf) in enumerate(entries))
-        return function(*values[: len(lead)], *jax.tree.unflatten(tree, leaves))
+        leaves = [given.get(i, leaf) for i, (_, leaf) in enumerate(entries)]
+        copies = jax.tree.unflatten(tree, leaves)
+        result = function(*values[: len(lead)], *copies)
+        if kind is not Kind.INPUT:
+            return result
+        before = {path: leaf for (path, _), leaf in zip(entries, leaves, strict=True)}
+        after = jax.tree.leaves_with_path(copies)
+        return result, {_label(p): x for p, x in after if x is not before.get(p) and is_array(x)}
 
-    return Subject(call, [*lead, *traced.values()], _defined_at(function))
+    leaves = [*lead, *traced.values()]
+    return Subject(call, leaves, _defined_at(function), reports_updates=kind is Kind.INPUT)
+
+
+def _label(path: Any) -> str:
+    return f"args{jax.tree_util.keystr(path)}"
 
 
 def raised_at(error: BaseException, default: Source) -> Source:
