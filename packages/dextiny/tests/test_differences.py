@@ -108,7 +108,8 @@ def transformer(edits):
             h = step("norm", lambda x: x * lax.rsqrt((x * x).mean(-1, keepdims=True)))(x)
             scores = step("scale", lambda s: s / 2)((h @ q) @ (h @ k).T)
             x = step("residual", lax.add)(x, jax.nn.softmax(scores) @ (h @ v))
-            x = step("layer", lambda x, up: x + step("act", lax.tanh)(x @ up))(x, up)
+            act = step("act", lax.tanh)
+            x = step("layer", lambda x, up, act: x + act(x @ up))(x, up, act)
         return x
 
     return fn
@@ -120,7 +121,7 @@ EDITS = {
     "removed": ("scale", lambda s: s, "the original lacks div"),
     "removed norm": ("norm", lambda x: x, "the original lacks mul, reduce_sum"),
     "removed residual": ("residual", lambda x, y: y, "the original lacks add"),
-    "removed branch": ("layer", lambda x, _: x, "the original lacks dot_general, tanh, add"),
+    "removed branch": ("layer", lambda x, *_: x, "the original lacks dot_general, tanh, add"),
     "replaced": ("act", lax.sin, "the reference has tanh where the original has sin"),
     "constant": ("scale", lambda s: s / 3, "operand 1 of div is the constant 2.0"),
     "loop": ("act", lambda x: lax.map(lax.exp, lax.tanh(x)), "the original adds scan, exp"),
