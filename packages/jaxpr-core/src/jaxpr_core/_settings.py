@@ -11,8 +11,8 @@ from jaxpr_core._regions import CUSTOM_CALLS, PLAIN_CALLS
 
 _CALLS = frozenset({"jit", "remat2", *PLAIN_CALLS, *CUSTOM_CALLS}) - {"composite"}
 _PLACEMENT = ("in_shardings", "out_shardings", "in_layouts", "out_layouts", "compiler_options_kvs")
-_GROUP_SIZES = {
-    "scan": ("ft_in", "ft_out", "num_consts", "num_carry", "linear"),
+_BOOKKEEPING = {
+    "scan": ("ft_in", "ft_out", "num_consts", "num_carry", "linear", "_split_transpose"),
     "while": ("cond_nconsts", "body_nconsts"),
 }
 
@@ -28,8 +28,8 @@ def settings(eqn: JaxprEqn) -> dict[str, Any]:
         return {key: params[key] for key in _PLACEMENT if any(map(_chosen, params[key]))}
     if name in _CALLS:
         return {}
-    sizes = _GROUP_SIZES.get(name, ())
-    kept = {key: value for key, value in params.items() if not (key in sizes or _is_body(value))}
+    skip = _BOOKKEEPING.get(name, ())
+    kept = {key: value for key, value in params.items() if not (key in skip or _is_body(value))}
     if name.startswith("random_"):  # This flag changes the bits, and is not a parameter.
         with eqn.ctx.manager:
             kept["threefry_partitionable"] = jax.config.values["jax_threefry_partitionable"]
