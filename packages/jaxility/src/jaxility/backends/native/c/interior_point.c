@@ -65,13 +65,17 @@ static bool start(solver *s, method *m) {
         const real curvature = j < U0 ? s->stages[k].P[j][j] : 1 / s->stages[k].inverse[j - U0];
         const real violation = at_least(-margin(s, k, i), 0);
         s->barriers[k][i].dual = at_least(curvature, s->stiffness * (real)1e-6);
-        product = at_least(product, s->barriers[k][i].dual * violation * violation);
+        const real price = j < U0 && m->give > 0 ? 1 / m->give : 0;
+        product = at_least(product, (s->barriers[k][i].dual + price) * violation * violation);
         ++m->count;
     }
     product = at_least(product, s->stiffness * TOLERANCE * TOLERANCE);
     FOR_EACH_BOUND(s, k, i) {
         barrier *t = &s->barriers[k][i];
-        t->slack = at_least(margin(s, k, i), LIBM(sqrt)(product / t->dual));
+        const real size = 1 + absolute(margin(s, k, i));
+        const real reach =
+            at_most(LIBM(sqrt)(product / t->dual), m->give > 0 ? size : (real)INFINITY);
+        t->slack = at_least(margin(s, k, i), reach);
         t->dual = product / t->slack;
     }
     return true;
@@ -139,7 +143,11 @@ static void aim_corrector(solver *s, const method *m, real room) {
         const bound *b = &s->bounds[i];
         barrier *t = &s->barriers[k][i];
         const real scale = reciprocal(s, m, k, i);
-        const real change = (target - length * t->slack_step * t->dual_step) * scale;
+        /* A slack lost in the rounding of its variable would block every later step. */
+        const real width = s->upper[b->slot] - s->lower[b->slot];
+        const real least = t->dual * at_most(8 * EPSILON * (1 + absolute(b->limit)), width / 4);
+        const real change =
+            (at_least(target, least) - length * t->slack_step * t->dual_step) * scale;
         t->dual_step = change - t->dual * scale * (t->slack + residual(s, m, k, i));
         s->newton[k].gradient[b->slot] -= b->sign * change;
     }

@@ -50,11 +50,15 @@ int ctl_solve_qp(solver *s) {
         return CTL_OK;
     }
     const int status = ctl_solve_interior(s, false);
-    if (status == CTL_INFEASIBLE) {
-        const int relaxed = ctl_solve_interior(s, true);
-        return relaxed == CTL_OK ? status : relaxed;
+    if (status == CTL_OK || s->state_bounds == 0) {
+        return status;
     }
-    return status;
+    /* Bounds that are only just out of reach can exhaust the iterations before there is a proof. */
+    const int relaxed = ctl_solve_interior(s, true);
+    if (relaxed != CTL_OK) {
+        return relaxed;
+    }
+    return status != CTL_INFEASIBLE && meets_state_bounds(s) ? CTL_OK : CTL_INFEASIBLE;
 }
 
 /* Remove the barriers from the diagonal of the Hessian, and leave the damping. */

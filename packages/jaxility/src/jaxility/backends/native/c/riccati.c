@@ -56,38 +56,50 @@ INLINE void hessian_row(const solver *s, const stage *here, int j, vec *row) {
     }
 }
 
+/* Row j, less what eliminating the later inputs takes from it. False if it is a bad pivot. */
+INLINE bool factor_row(const solver *s, int k, stage *here, int j, real (*gain)[NZ]) {
+    const int last = slot(j) / LANES, first = j < NX ? 0 : j - NX + 1;
+    vec row[ZV];
+    hessian_row(s, here, j, row);
+    UNROLL_SMALL
+    for (int input = NU - 1; input >= first; --input) {
+        UNROLL_SMALL
+        for (int b = 0; b <= last; ++b) {
+            row[b] -= here->pivot[input][slot(j)] * load(&gain[input][b * LANES]);
+        }
+    }
+    real *target = j < NX ? here->P[j] : here->pivot[j - NX];
+    UNROLL_SMALL
+    for (int b = 0; b <= last; ++b) {
+        store(&target[b * LANES], row[b]);
+    }
+    if (j < NX) {
+        return true;
+    }
+    const real inverse = 1 / LANE(row[last], slot(j) % LANES);
+    const real scale = s->active[k][j - NX] ? 0 : inverse;
+    here->inverse[j - NX] = inverse;
+    UNROLL_SMALL
+    for (int b = 0; b <= last; ++b) {
+        store(&gain[j - NX][b * LANES], scale * row[b]);
+    }
+    return inverse > 0;
+}
+
 INLINE bool factor_stage(solver *s, int k) {
     stage *here = &s->stages[k];
     real gain[NU][NZ];
     bool positive = true;
-    UNROLL_SMALL
+#if SPARSE
+    /* Unrolled by hand: Clang is ten times slower if it learns j only after the inner loops. */
+#define ROW(j) positive &= (j) >= NX + NU || factor_row(s, k, here, j, gain)
+#define ROWS(j) ROW(j + 3), ROW(j + 2), ROW(j + 1), ROW(j)
+    ROWS(20), ROWS(16), ROWS(12), ROWS(8), ROWS(4), ROWS(0);
+#else
     for (int j = NX + NU - 1; j >= 0; --j) {
-        const int last = slot(j) / LANES, first = j < NX ? 0 : j - NX + 1;
-        vec row[ZV];
-        hessian_row(s, here, j, row);
-        UNROLL_SMALL
-        for (int input = NU - 1; input >= first; --input) {
-            UNROLL_SMALL
-            for (int b = 0; b <= last; ++b) {
-                row[b] -= here->pivot[input][slot(j)] * load(&gain[input][b * LANES]);
-            }
-        }
-        real *target = j < NX ? here->P[j] : here->pivot[j - NX];
-        UNROLL_SMALL
-        for (int b = 0; b <= last; ++b) {
-            store(&target[b * LANES], row[b]);
-        }
-        if (j >= NX) {
-            const real inverse = 1 / LANE(row[last], slot(j) % LANES);
-            const real scale = s->active[k][j - NX] ? 0 : inverse;
-            here->inverse[j - NX] = inverse;
-            positive &= inverse > 0;
-            UNROLL_SMALL
-            for (int b = 0; b <= last; ++b) {
-                store(&gain[j - NX][b * LANES], scale * row[b]);
-            }
-        }
+        positive &= factor_row(s, k, here, j, gain);
     }
+#endif
     /* Exact symmetry: unstable dynamics would amplify any skew from stage to stage. */
     UNROLL_SMALL
     for (int i = 1; i < NX; ++i) {

@@ -3,6 +3,7 @@
 
 #define BACKTRACKS 12
 #define MAX_DAMPING ((real)1e6)
+#define LARGEST_STEP BY_PRECISION(1e15, 1e12)
 
 INLINE real dot(const real *a, const real *b) {
     vec sum = {0};
@@ -52,7 +53,7 @@ static bool step_is_sane(const solver *s) {
             size += vabs(load(&s->qp[k].step[j]));
         }
     }
-    return lane_sum(size) < BY_PRECISION(1e15, 1e12);
+    return lane_sum(size) < LARGEST_STEP;
 }
 
 static void take_step(solver *s, real length) {
@@ -69,6 +70,9 @@ static void take_step(solver *s, real length) {
 static int solve_from(solver *s, const real *x) {
     for (int i = 0; i < NX; ++i) {
         s->qp[0].step[i] = x[i] - s->stages[0].z[i];
+        if (absolute(s->qp[0].step[i]) > LARGEST_STEP) {
+            return CTL_DIVERGED;
+        }
     }
     ++s->sqp_iterations;
     const int status = ctl_solve_qp(s);
@@ -118,8 +122,9 @@ static merit measure(const solver *s, real length, bool relaxed) {
     return m;
 }
 
-/* Backtrack on cost + penalty * infeasibility. Returns the length to take, or zero. */
-static real line_search(solver *s, real *penalty, bool relaxed) {
+/* Backtrack on cost + penalty * infeasibility. Returns the length to take, or zero. `blind` says
+ * that rounding hides whatever the step could gain. */
+static real line_search(solver *s, real *penalty, bool relaxed, bool *blind) {
     real infeasibility = measure(s, 0, relaxed).infeasibility, noise = 0;
     for (int k = 0; k < HORIZON; ++k) {
         for (int i = 0; i < NX; ++i) {
@@ -133,6 +138,7 @@ static real line_search(solver *s, real *penalty, bool relaxed) {
         *penalty = at_least(*penalty, 2 * rise / infeasibility);
     }
     const real promised = *penalty * infeasibility - rise;
+    *blind = (promised - *penalty * noise) * (1 + s->damping) < 8 * *penalty * noise;
     real length = 1;
     for (int attempt = 0; attempt < BACKTRACKS; ++attempt, length /= 2) {
         const merit m = measure(s, length, relaxed);
@@ -146,18 +152,24 @@ static real line_search(solver *s, real *penalty, bool relaxed) {
 }
 
 static int converge(solver *s, const real *x, int status) {
-    real penalty = 0;
+    real penalty = 0, previous = (real)INFINITY;
     for (int iteration = 1;; ++iteration) {
         if (status == CTL_OK) {
             status = solve_from(s, x);
         }
         real length = 0;
         if (has_plan(status)) {
-            if (step_size(s) * (1 + s->damping) < SQP_TOLERANCE) {
+            const real size = step_size(s) * (1 + s->damping);
+            if (size < SQP_TOLERANCE) {
                 take_step(s, 1);
                 return status;
             }
-            length = line_search(s, &penalty, status == CTL_INFEASIBLE);
+            bool blind;
+            length = line_search(s, &penalty, status == CTL_INFEASIBLE, &blind);
+            if (blind && size >= previous && size < 100 * LIBM(sqrt)(EPSILON)) {
+                return status; /* as near as this precision can come */
+            }
+            previous = size;
             take_step(s, length);
         }
         if (status == CTL_DIVERGED || iteration == ITERATIONS || s->damping > MAX_DAMPING) {

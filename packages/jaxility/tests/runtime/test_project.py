@@ -1,0 +1,145 @@
+"""The C project, as someone with no Python uses it."""
+
+import json
+import shutil
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxility
+from jaxility import Robot
+from jaxility.targets._toolchain import MissingToolError
+
+
+def run(*command, **options):
+    if not shutil.which(command[0]):
+        raise MissingToolError(
+            f"this test needs {command[0]}", "sudo apt install build-essential cmake"
+        )
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "warning" not in done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def made(built, tmp_path_factory):
+    """A copy of the project after `make`. Called in the test, where a missing tool can skip it."""
+    folder = shutil.copytree(built().path, tmp_path_factory.mktemp("made") / "a folder")
+
+    def make(*arguments):
+        run("make", "-j2", *arguments, cwd=folder)
+        return folder
+
+    return make
+
+
+def test_make_builds_an_example_and_leaves_the_build_valid(made):
+    folder = made()
+    assert "ok" in run(folder / "build/example")
+    jaxility.verify(folder)
+
+
+def test_the_library_has_no_heap_no_io_and_no_globals(made):
+    symbols = [line.split()[-2:] for line in run("nm", made() / "build/libcartpole.a").splitlines()]
+    symbols = [symbol for symbol in symbols if len(symbol) == 2]
+    foreign = {name for kind, name in symbols if kind == "U" and not name.startswith("cartpole_")}
+    allowed = {"memcpy", "memmove", "memset", "sin", "cos", "sincos", "sqrt"}
+    assert {name for name in foreign if not name.startswith("_")} <= allowed
+    assert not [name for kind, name in symbols if kind in "bBdDC"]
+    assert all(name.startswith("cartpole_") for kind, name in symbols if kind in "TR")
+
+
+def test_cmake_builds_it_into_a_cpp_program(built, tmp_path):
+    (tmp_path / "main.cpp").write_text(
+        '#include "cartpole.h"\n'
+        "int main() { cartpole_workspace w; double x[4] = {0, 0.5}, u;\n"
+        "  return cartpole_init(&w) || cartpole_step(&w, x, &u) || u != -80; }"
+    )
+    (tmp_path / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.13)\nproject(user CXX)\n"
+        f"add_subdirectory({built().path} controller)\n"
+        "add_executable(user main.cpp)\ntarget_link_libraries(user cartpole)\n"
+    )
+    run("cmake", "-B", "out", cwd=tmp_path)
+    run("cmake", "--build", "out", "-j2", cwd=tmp_path)
+    assert run(tmp_path / "out/user") == ""
+
+
+@pytest.mark.parametrize("iterations", [1, 100])
+def test_two_controllers_share_a_program_under_the_sanitisers(built, tmp_path, iterations):
+    cart = built(iterations=iterations) if iterations > 1 else built()
+    projects = cart.path, built("quadrotor", target="mock-cortex-m").path
+    sources = [file for project in projects for file in project.glob("src/*.c")]
+    flags = ["-std=c99", "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+    flags += [f"-I{project / 'include'}" for project in projects]
+    run("gcc", *flags, Path(__file__).with_name("exercise.c"), *sources, "-lm", cwd=tmp_path)
+    statuses = run(tmp_path / "a.out", env={"ASAN_OPTIONS": "detect_leaks=0"}).split()
+    assert {"ok", "infeasible", "invalid_state", "diverged"} <= set(statuses)
+
+
+@pytest.mark.parametrize(
+    ("name", "prefix"),
+    [('2 é*/"; $(x) @name@', "robot_2_e_x_name"), ("take", "robot_take"), ("math", "robot_math")],
+)
+def test_any_name_stays_text(built, name, prefix):
+    params = {"a-b": 1.0, "a_b": 2.0, "*/\n#error": 3.0}
+    robot = Robot(name, lambda x, u, p: u * sum(p.values()), nx=1, nu=1, dt=1, params=params)
+    artifact = built(robot, horizon=2)
+    assert (artifact.manifest.robot.name, artifact.manifest.sources.prefix) == (name, prefix)
+    np.testing.assert_allclose(artifact.load().predict([0], [1])[0], 6)
+
+
+def test_the_runner_keeps_absolute_deadlines_and_counts_overruns(made, tmp_path):
+    hooks = tmp_path / "hooks.c"
+    hooks.write_text(
+        "#define _POSIX_C_SOURCE 200809L\n#include <stdio.h>\n#include <time.h>\n"
+        '#include "hooks.h"\n'
+        "static int cycle;\n"
+        "int hook_start(cartpole_workspace *c) { return !c; }\n"
+        "int hook_sense(cartpole_workspace *c, double *x) { x[1] = 0.5; return !c; }\n"
+        "int hook_act(cartpole_workspace *c, const double *u, int status) {\n"
+        '  if (++cycle == 1) { printf("%g\\n", *u); nanosleep(&(struct timespec){0, 12e7}, 0); }\n'
+        "  return !c || status > 6; }\n"
+        'void hook_stop(void) { puts("safe"); }\n'
+    )
+    runner = made(f"HOOKS={hooks}") / "build/cartpole_runner"
+    u, stop, tally = run(runner, "--cycles", "3").splitlines()
+    tally = json.loads(tally)
+    assert (u, stop, tally["cycles"]) == ("-80", "safe", 3)
+    assert tally["overruns"] >= 1
+    assert tally["skipped"] >= 2
+
+
+def test_the_runner_stops_cleanly_on_a_signal(built):
+    runner = built().path / "bin/cartpole_runner"
+    with subprocess.Popen([runner], stdout=subprocess.PIPE) as process:
+        status = Path(f"/proc/{process.pid}/status")
+        while "SigCgt:\t0000000000004003" not in status.read_text():
+            assert process.poll() is None
+            time.sleep(0.01)
+        process.send_signal(signal.SIGTERM)
+        assert json.loads(process.communicate(timeout=30)[0])["unsolved"] == 0
+    assert process.returncode == 0
+
+
+@pytest.mark.parametrize("option", [["--priority", "10"], ["--lock-memory"]])
+def test_the_runner_gets_real_time_or_says_why_not(built, option):
+    command = [built().path / "bin/cartpole_runner", "--cycles", "1", *option]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, "cycles" in done.stdout, "it needs CAP_" in done.stderr) in (
+        (0, True, False),
+        (1, False, True),
+    )
+
+
+@pytest.mark.parametrize(
+    "options", [["--cycles"], ["--cycles", "x"], ["--priority", "100"], ["-x"]]
+)
+def test_the_runner_refuses_bad_options(built, options):
+    done = subprocess.run([built().path / "bin/cartpole_runner", *options], capture_output=True)
+    assert (done.returncode, done.stderr[:6]) == (2, b"usage:")

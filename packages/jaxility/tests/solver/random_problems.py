@@ -1,0 +1,118 @@
+"""Seeded optimal control problems that share one build, and IPOPT's answers to them."""
+
+from dataclasses import dataclass
+
+import casadi as ca
+import jax.numpy as jnp
+import numpy as np
+import scipy.optimize
+
+import jaxility
+
+NX, NU, HORIZON, DT = 5, 3, 11, 0.1
+
+
+def dynamics(x, u, p):
+    return p["A"] @ x + p["B"] @ u + p["bend"] * jnp.sin(jnp.roll(x, 1) + u[0])
+
+
+ROBOT = jaxility.Robot(
+    "random",
+    dynamics,
+    nx=NX,
+    nu=NU,
+    dt=DT,
+    discrete=True,
+    params={"A": np.eye(NX), "B": np.ones((NX, NU)), "bend": np.zeros(NX)},
+)
+
+
+@dataclass
+class Case:
+    params: dict
+    weights: dict
+    bounds: dict
+    x0: np.ndarray
+    x_ref: np.ndarray
+    u_ref: np.ndarray
+
+    def pose(self, controller):
+        controller.reset()
+        controller.set_weights(**self.weights)
+        controller.set_bounds(**self.bounds)
+        return controller.step(self.x0, x_ref=self.x_ref, u_ref=self.u_ref, params=self.params)
+
+
+def random_case(seed, *, bend=0.0, state_bounds=True, spread=2):
+    """`spread` is the decades that the weights' eigenvalues cover."""
+    rng = np.random.default_rng(seed)
+
+    def weight(n):
+        basis = np.linalg.qr(rng.normal(size=(n, n)))[0]
+        return basis * 10 ** rng.uniform(-spread / 2, spread / 2, n) @ basis.T
+
+    def side(n, low, high, share):
+        return np.where(rng.random(n) < share, rng.uniform(low, high, n), np.inf)
+
+    bounds = {"u_min": -side(NU, 0.1, 1.5, 0.8), "u_max": side(NU, 0.1, 1.5, 0.8)}
+    share = 0.5 * state_bounds
+    bounds |= {"x_min": -side(NX, 0.6, 1.8, share), "x_max": side(NX, 0.6, 1.8, share)}
+    if rng.random() < 0.15:
+        bounds["u_min"][1] = bounds["u_max"][1] = 0.1
+    return Case(
+        params={
+            "A": np.eye(NX) + 0.1 * rng.normal(size=(NX, NX)),
+            "B": 0.3 * rng.normal(size=(NX, NU)),
+            "bend": bend * rng.normal(size=NX),
+        },
+        weights={"Q": 10 * weight(NX), "R": weight(NU), "Q_terminal": weight(NX)},
+        bounds=bounds,
+        x0=rng.uniform(-0.9, 0.9, NX),
+        x_ref=rng.normal(size=NX) + 0.3 * rng.normal(size=(HORIZON + 1, NX)),
+        u_ref=0.3 * rng.normal(size=(HORIZON, NU)),
+    )
+
+
+def ipopt(case):
+    """The optimal inputs and cost, or None if IPOPT finds none."""
+    X, U = ca.SX.sym("X", NX, HORIZON), ca.SX.sym("U", NU, HORIZON)
+    A, B, bend = (ca.DM(case.params[name]) for name in ("A", "B", "bend"))
+    Q, R, Q_terminal = (ca.DM(w) for w in case.weights.values())
+    x, cost, gaps = ca.SX(case.x0), 0, []
+    for k in range(HORIZON):
+        u = U[:, k]
+        cost += DT / 2 * (ca.bilin(Q, x - case.x_ref[k]) + ca.bilin(R, u - case.u_ref[k]))
+        gaps.append(A @ x + B @ u + bend * ca.sin(ca.vertcat(x[-1], x[:-1]) + u[0]) - X[:, k])
+        x = X[:, k]
+    cost += ca.bilin(Q_terminal, x - case.x_ref[-1]) / 2
+    problem = {"x": ca.veccat(X, U), "f": cost, "g": ca.vertcat(*gaps)}
+    settings = {"print_level": 0, "sb": "yes", "tol": 1e-11, "bound_relax_factor": 0}
+    solver = ca.nlpsol("ipopt", "ipopt", problem, {"ipopt": settings, "print_time": False})
+
+    def stacked(x, u):
+        return np.append(np.tile(x, HORIZON), np.tile(u, HORIZON))
+
+    lower, upper = (stacked(case.bounds[f"x_{s}"], case.bounds[f"u_{s}"]) for s in ("min", "max"))
+    found = solver(x0=stacked(case.x0, np.zeros(NU)), lbx=lower, ubx=upper, lbg=0, ubg=0)
+    if not solver.stats()["success"]:
+        return None
+    return found["x"].full()[NX * HORIZON :].reshape(HORIZON, NU), float(found["f"])
+
+
+def least_violation(case):
+    """By how much the state bounds must widen for a linear case to be feasible; may be negative."""
+    A, B, b = case.params["A"], case.params["B"], case.bounds
+    free, forced, rows, limits = case.x0, np.zeros((NX, NU * HORIZON)), [], []
+    for k in range(HORIZON):
+        free, forced = A @ free, A @ forced
+        forced[:, NU * k : NU * (k + 1)] = B
+        rows += [forced, -forced]
+        limits += [b["x_max"] - free, free - b["x_min"]]
+    rows, limits = np.vstack(rows), np.concatenate(limits)
+    kept = np.isfinite(limits)
+    box = [
+        *zip(np.tile(b["u_min"], HORIZON), np.tile(b["u_max"], HORIZON), strict=True),
+        (-1, None),
+    ]
+    matrix = np.column_stack([rows[kept], -np.ones(kept.sum())])
+    return scipy.optimize.linprog(np.eye(len(box))[-1], matrix, limits[kept], bounds=box).fun

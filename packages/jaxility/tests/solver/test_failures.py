@@ -1,0 +1,94 @@
+"""Each failure has its own status, gives a safe input, and leaves no trace on the next step."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxility
+from jaxility import Robot, Scenario
+
+GOOD = np.array([0.1, 0.05, 0, 0])
+
+
+def assert_safe(step, *statuses):
+    assert step.status in statuses
+    assert np.all(np.abs(step.u) <= 80)
+
+
+def assert_recovers(controller):
+    x = GOOD
+    for _ in range(60):
+        step = controller.step(x)
+        assert step.status == "ok"
+        x = controller.predict(x, step.u)[0]
+    np.testing.assert_allclose(x, 0, atol=2e-2)
+
+
+@pytest.fixture(params=[{}, {"iterations": 100}], ids=["rti", "sqp"])
+def controller(built, request):
+    return built(**request.param).load()
+
+
+@pytest.mark.parametrize("bad", [np.nan, np.inf])
+def test_invalid_state_follows_the_last_plan(controller, bad):
+    assert controller.step([0, bad, 0, 0]).u == 0
+    controller.step(GOOD)
+    plan = controller.plan()
+    for age in (1, 2):
+        step = controller.step([0, bad, 0, 0])
+        assert_safe(step, "invalid_state")
+        assert step.u == plan.u[age]
+    assert_recovers(controller)
+
+
+@pytest.mark.parametrize("size", [1e3, 1e6, 1e30, 1e300])
+def test_one_wild_measurement(controller, size):
+    controller.step(GOOD)
+    failures = "diverged", "factorisation_failed", "qp_failed"
+    assert_safe(
+        controller.step(np.full(4, size)), *failures, *["ok", "max_iterations"] * (size < 1e9)
+    )
+    assert_recovers(controller)
+
+
+def test_a_runaway_iteration_says_so(built):
+    run = jaxility.simulate(built(), Scenario([0, np.pi, 0, 0], 100))
+    assert "diverged" in run.status
+    assert not run.ok
+    assert np.all(np.abs(run.u) <= 80)
+
+
+def test_infeasible_bounds_steer_back(controller):
+    controller.set_bounds(x_max=[0.5, np.inf, np.inf, np.inf])
+    x, statuses = np.array([1.0, 0, 0, 0]), []
+    for _ in range(60):
+        step = controller.step(x)
+        assert_safe(step, "infeasible", "ok", "max_iterations", "diverged")
+        statuses.append(step.status)
+        x = controller.predict(x, step.u)[0]
+    assert (statuses[0], statuses[-1]) == ("infeasible", "ok")
+    assert x[0] <= 0.5
+
+
+def test_an_indefinite_weight_from_c_fails_to_factorise(built):
+    controller = built().load()
+    Q = np.eye(4) + 1e4 * (1 - np.eye(4))
+    controller._c.call("set_weights", Q, None, Q)
+    assert_safe(controller.step(GOOD), "factorisation_failed")
+    controller.set_weights(Q=[2000, 2000, 0.02, 0.02], Q_terminal=[2000, 2000, 0.02, 0.02])
+    assert_recovers(controller)
+
+
+def test_dynamics_that_leave_their_domain(built):
+    tank = lambda x, u: u - jnp.sqrt(x)
+    robot = Robot("tank", tank, nx=1, nu=1, dt=0.1, u_min=0.5, u_max=2)
+    controller = built(robot, x_ref=[1], u_ref=[1]).load()
+    step = controller.step([-1])
+    assert (step.status, step.u) == ("diverged", 1)
+    assert controller.step([1.2]).status == "ok"
+
+
+def test_too_few_iterations_are_reported_and_carry_on(built):
+    controller = built(iterations=2).load()
+    statuses = [controller.step([0, 0.3, 0, 0]).status for _ in range(40)]
+    assert (statuses[0], statuses[-1]) == ("max_iterations", "ok")
