@@ -39,6 +39,6 @@ def older_jax(session: nox.Session, jax: str) -> None:
     """The two packages that support older JAX, on it."""
     session.install(
         *("-e", "packages/jaxpr-core", "-e", "packages/jaxility", f"jax=={jax}.*"),
-        *("equinox", "hypothesis", "pytest", "pytest-xdist", "scipy"),
+        *("equinox", "hypothesis", "pytest", "pytest-xdist", "scipy", "securesystemslib"),
     )
     session.run("pytest", *(session.posargs or ("packages/jaxpr-core", "packages/jaxility")))
