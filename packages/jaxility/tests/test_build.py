@@ -110,14 +110,14 @@ def test_sine_and_cosine_are_accurate_to_rounding(built):
 def test_a_miscompiled_model_fails_the_build(tmp_path, monkeypatch, operation, wrong, message):
     monkeypatch.setitem(_expressions._FORMATS, getattr(_expressions.ca, operation), wrong)
     robot = integrator(dynamics=lambda x, u: jnp.arctan(x) + jnp.tanh(u), discrete=True)
-    with pytest.raises(JaxilityError, match=f"differ from JAX's: .*{message}"):
+    with pytest.raises(JaxilityError, match=f"differs from JAX's: .*{message}"):
         jaxility.build(robot, out=tmp_path / "out")
     assert not any(tmp_path.iterdir())
 
 
 def test_dynamics_that_change_between_calls_fail_the_build(tmp_path):
     calls = itertools.count(1)
-    with pytest.raises(JaxilityError, match="differ from JAX's"):
+    with pytest.raises(JaxilityError, match="differs from JAX's"):
         jaxility.build(integrator(dynamics=lambda x, u: x * next(calls) + u), out=tmp_path)
 
 

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxility._errors import JaxilityError, VerificationError
+from jaxility._errors import JaxilityError, ModelWarning, VerificationError
 
 if TYPE_CHECKING:
     from jaxility import lowering, manifest, targets, templates, zoo
@@ -14,23 +14,31 @@ if TYPE_CHECKING:
     from jaxility._verify import Verification, verify
     from jaxility.bench._benchmark import Benchmark, benchmark
     from jaxility.hil._lock_step import HilResult, run_hil
-    from jaxility.robot import Robot
+    from jaxility.robot import ArticulatedRobot, CentroidalRobot, Robot, attitude_error
     from jaxility.runtime._controller import Controller, Plan, Step
     from jaxility.simulation._loop import Simulation, simulate
+    from jaxility.templates import Constraint, Cost, Task
 
 __all__ = [
+    "ArticulatedRobot",
     "Artifact",
     "Benchmark",
+    "CentroidalRobot",
+    "Constraint",
     "Controller",
+    "Cost",
     "HilResult",
     "JaxilityError",
+    "ModelWarning",
     "Plan",
     "Robot",
     "Scenario",
     "Simulation",
     "Step",
+    "Task",
     "Verification",
     "VerificationError",
+    "attitude_error",
     "benchmark",
     "build",
     "load",
@@ -53,7 +61,8 @@ _MODULES = {
     "_verify": ("Verification", "verify"),
     "bench._benchmark": ("Benchmark", "benchmark"),
     "hil._lock_step": ("HilResult", "run_hil"),
-    "robot": ("Robot",),
+    "robot": ("ArticulatedRobot", "CentroidalRobot", "Robot", "attitude_error"),
+    "templates": ("Constraint", "Cost", "Task"),
     "runtime._controller": ("Controller", "Plan", "Step"),
     "simulation._loop": ("Simulation", "simulate"),
 }

@@ -5,6 +5,7 @@ from jaxility._load import start
 from jaxility.manifest._records import Manifest
 from jaxility.robot import Robot
 from jaxility.runtime._controller import Controller
+from jaxility.templates import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,7 +20,7 @@ class Artifact:
     robot: Robot = field(repr=False)
     _server: bytes = field(repr=False)
     _host_binary: bytes = field(repr=False)
-    _x64: bool = field(repr=False)
+    _problem: Problem = field(repr=False)
 
     def load(self) -> Controller:
         """A new controller, running in this process."""

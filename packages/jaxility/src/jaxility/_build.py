@@ -60,10 +60,10 @@ class _Log:
 
 
 def build(
-    robot: Robot | str,
+    robot: Robot | PathLike | Any,
     *,
     target: Target | str = "host",
-    template: str = "TrackingMPC",
+    template: str | None = None,
     template_options: Mapping[str, Any] | None = None,
     out: PathLike | None = None,
     backend: str = "native",
@@ -75,10 +75,11 @@ def build(
 ) -> Artifact:
     """Compile a controller for `robot` into the folder `out`, check it against JAX and sign it.
 
-    `robot` may also be a zoo name or "file.py:name". `out` is build/NAME by default, with the
-    target's name added if that is not "host". `toolchain` is "zig" or "gcc", perhaps pinned as in
-    "gcc==12.2". `budget` overrides the target's "flash" and "ram". `progress` is given each line of
-    the log as it is written.
+    `robot` may also be a zoo name, "file.py:name", a URDF or MJCF file, or a Jaxterity robot.
+    `template` is by default TrackingMPC, or CentroidalMPC for a `CentroidalRobot`. `out` is by
+    default build/NAME, with the target's name added if that is not "host". `toolchain` is "zig" or
+    "gcc", perhaps pinned as in "gcc==12.2". `budget` overrides the target's "flash" and "ram".
+    `progress` is given each line of the log as it is written.
     """
     log = _Log(progress)
     profile = with_budget(find_target(target), budget)
@@ -142,7 +143,7 @@ def build(
         robot=robot,
         _server=binaries.files[binaries.record.hil],
         _host_binary=host_binary,
-        _x64=problem.model.lowered.x64,
+        _problem=problem,
     )
 
 
@@ -155,8 +156,9 @@ def _log_problem(log: _Log, robot: Robot, problem: Problem, precision: str) -> N
     lowered = problem.model.lowered
     operations = lowered.function.n_instructions()
     log("lower", f"{robot.name}: nx={robot.nx}, nu={robot.nu}, {operations:,} operations")
-    for kink in lowered.nonsmooth:
-        log("lower", f"non-smooth: {kink.operation} at {kink.source or 'an unknown line'}")
+    kinks = lowered.nonsmooth + (problem.terms.lowered.nonsmooth if problem.terms else ())
+    for kink in dict.fromkeys(kink for kink in kinks if kink.source):
+        log("lower", f"non-smooth: {kink.operation} at {kink.source}")
     method = f"up to {problem.iterations} SQP iterations"
     method = "one real-time iteration" if problem.iterations == 1 else method
     log("template", f"{problem.template}: horizon {problem.horizon}, {method}, {precision}")

@@ -1,14 +1,13 @@
 """Turn what users pass into clean values, or say exactly what is wrong with it."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxility._errors import JaxilityError
-from jaxility._names import unknown
 
 type Array = NDArray[np.float64]
 
@@ -18,6 +17,12 @@ def integer(what: str, value: object, least: int, most: int) -> int:
     if not whole or not least <= int(value) <= most:  # type: ignore[call-overload]
         raise JaxilityError(f"{what} must be a whole number from {least} to {most}; got {value!r}")
     return int(value)  # type: ignore[call-overload, no-any-return]
+
+
+def flag(what: str, value: object) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise JaxilityError(f"{what} must be true or false; got {value!r}")
+    return bool(value)
 
 
 def positive(what: str, value: object) -> float:
@@ -62,12 +67,27 @@ def reference(what: str, value: object, stages: int, size: int) -> Array:
     return result.reshape(size)
 
 
-def box(name: str, lower: object, upper: object, size: int) -> tuple[Array, Array]:
+def attitudes(what: str, states: Array, starts: Iterable[int]) -> None:
+    for start in starts:
+        if not states[..., start : start + 4].any(axis=-1).all():
+            raise JaxilityError(
+                f"{what} has a quaternion of zeros from entry {start}; no turn is (1, 0, 0, 0)"
+            )
+
+
+def broadcast(what: str, value: object, size: int) -> Array:
+    """A vector, or one number for all. It may hold infinities."""
+    given = array(what, value, finite=False)
+    return vector(what, np.full(size, given) if given.ndim == 0 else given, size, finite=False)
+
+
+def box(
+    name: str | tuple[str, str], lower: object, upper: object, size: int
+) -> tuple[Array, Array]:
     """`name`_min and `name`_max, each a vector, one number for all, or `None` for no limit."""
-    sides = []
-    for what, value, open_end in ((f"{name}_min", lower, -np.inf), (f"{name}_max", upper, np.inf)):
-        side = array(what, open_end if value is None else value, finite=False)
-        side = vector(what, np.full(size, side) if side.ndim == 0 else side, size, finite=False)
+    names, sides = (f"{name}_min", f"{name}_max") if isinstance(name, str) else name, []
+    for what, value, open_end in zip(names, (lower, upper), (-np.inf, np.inf), strict=True):
+        side = broadcast(what, open_end if value is None else value, size)
         if np.isnan(side).any() or (side == -open_end).any():
             raise JaxilityError(f"{what} must hold numbers, or {open_end} for no limit; got {side}")
         sides.append(side)
@@ -75,10 +95,24 @@ def box(name: str, lower: object, upper: object, size: int) -> tuple[Array, Arra
     if (low > high).any():
         i = int(np.argmax(low > high))
         raise JaxilityError(
-            f"the bounds are crossed: {name}_min[{i}] = {low[i]:g} is above "
-            f"{name}_max[{i}] = {high[i]:g}"
+            f"the bounds are crossed: {names[0]}[{i}] = {low[i]:g} is above "
+            f"{names[1]}[{i}] = {high[i]:g}"
         )
     return low, high
+
+
+def penalties(names: tuple[str, str], l1: object, l2: object, size: int) -> tuple[Array, Array]:
+    """An infinite l1 is a hard bound, which is what giving neither means."""
+    linear = broadcast(names[0], (np.inf if l2 is None else 0) if l1 is None else l1, size)
+    quadratic = broadcast(names[1], 0 if l2 is None else l2, size)
+    if not (
+        (linear >= 0) & (quadratic >= 0) & (linear + quadratic > 0) & (quadratic < np.inf)
+    ).all():
+        raise JaxilityError(
+            f"{names[0]} and {names[1]} must not be negative or both zero, and only the first may "
+            f"be infinite; got {linear.tolist()} and {quadratic.tolist()}"
+        )
+    return linear, quadratic
 
 
 def inward(lower: Array, upper: Array, precision: str) -> tuple[Array, Array]:
@@ -120,21 +154,10 @@ def weight(what: str, value: object, size: int, *, definite: bool = False) -> Ar
     return array(what, matrix)
 
 
-def parameters(given: object, current: Mapping[str, Array]) -> dict[str, Array]:
-    """`current`, with the entries that `given` names replaced."""
-    if not isinstance(given, Mapping):
-        raise JaxilityError(f"params must map names to values; got {given!r}")
-    updated = dict(current)
-    for name, value in given.items():
-        if name not in current:
-            raise unknown("parameter", name, current)
-        updated[name] = array(f"parameter {name!r}", value)
-        if updated[name].shape != current[name].shape:
-            raise JaxilityError(
-                f"parameter {name!r} must have shape {current[name].shape}; "
-                f"got shape {updated[name].shape}"
-            )
-    return updated
+def named_arrays(params: object) -> dict[str, Array]:
+    if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
+        raise JaxilityError(f"params must map names to numbers or arrays; got {params!r}")
+    return {name: array(f"parameter {name!r}", value) for name, value in params.items()}
 
 
 def flatten(values: Mapping[str, Array]) -> Array:

@@ -2,6 +2,10 @@ class JaxilityError(Exception):
     """The base of every error that jaxility raises for bad input or a failed check."""
 
 
+class ModelWarning(UserWarning):
+    """The controller's model leaves out, or cannot follow, something about the robot."""
+
+
 class VerificationError(JaxilityError):
     """A build is not what its manifest says, or nobody trusted signed that manifest."""
 

@@ -1,10 +1,13 @@
 """The check that every build makes: its compiled model against JAX, at sampled points."""
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import block_diag
 
 from jaxility import _checks
 from jaxility._checks import Array
@@ -14,39 +17,32 @@ from jaxility.runtime._controller import Controller
 from jaxility.templates._model import jax_jacobian
 from jaxility.templates._problem import Problem
 
-POINTS, _NUDGES = 48, 2
+POINTS, _NUDGES, _MOST_LOST = 48, 2, 0.02
 
 
 @dataclass(frozen=True)
 class Expected:
-    """JAX's answers. Each is a matrix [next state, A, B], with an allowance for each entry."""
+    """JAX's answers. Each is a matrix with a row for each next state, the stage cost and each
+    constraint: its value, then its derivatives. Each entry has an allowance."""
 
     points: Array
     """Each row holds a state, an input and the parameters."""
     answers: Array
+    scales: Array
     allowances: Array
 
 
 def expect(problem: Problem, precision: str) -> Expected:
     model, rng = problem.model, np.random.default_rng(0)
-    epsilon = max(model.lowered.epsilon, float(np.finfo(precision).eps))
+    lowered = [model.lowered, *([problem.terms.lowered] if problem.terms else [])]
+    epsilon = max(float(np.finfo(precision).eps), *(part.epsilon for part in lowered))
     points = _sample(problem, rng)
 
-    def answer(point: Any) -> Any:
-        x, u, p = _split(problem, point)
-        return jax.numpy.column_stack([model.in_jax(x, u, p), jax_jacobian(model.in_jax, x, u, p)])
-
-    # Where the answer moves with the last digits of its point, rounding may move it as far.
-    nudges = 1 + 32 * epsilon * rng.choice([-1, 1], (_NUDGES, *points.shape))
-    batch = np.concatenate([points, *(points * nudges)])
-    with scope(model.lowered.x64):
-        results = np.asarray(jax.jit(lambda b: jax.lax.map(answer, b))(batch), np.float64)
-    results = results.reshape(_NUDGES + 1, len(points), *results.shape[1:])
-
+    results = _answers(problem, points, epsilon, all(part.x64 for part in lowered))
     usable = (np.abs(results) < np.sqrt(np.finfo(precision).max)).all(axis=(0, 2, 3))
     if not usable.any():
         raise JaxilityError(
-            f"the dynamics or their derivatives are not finite at any of {POINTS} points around "
+            f"the model or its derivatives are not finite at any of {POINTS} points around "
             "x_ref and u_ref. Give references or bounds that lie where the model is defined."
         )
     points, answers = points[usable], results[0, usable]
@@ -57,31 +53,74 @@ def expect(problem: Problem, precision: str) -> Expected:
     )
     scale[:, :, 1:] += 0.01 * scale[:, :, 1:].max(axis=2, keepdims=True)
     scale += 0.01 * np.median(scale, axis=0)
-    return Expected(points, answers, np.sqrt(epsilon) * scale + 4 * spread + epsilon**2)
+    return Expected(points, answers, scale, np.sqrt(epsilon) * scale + 4 * spread + epsilon**2)
+
+
+def _answers(problem: Problem, points: Array, epsilon: float, x64: bool) -> Array:
+    """At the points, and at copies nudged in their last digits: where the answer moves with those,
+    rounding may move it as far."""
+
+    def answer(point: Any) -> Any:
+        x, u, p = _split(problem, point)
+        functions = problem.model.in_jax, functools.partial(_terms, problem)
+        return jnp.block([[f(x, u, p)[:, None], jax_jacobian(f, x, u, p)] for f in functions])
+
+    nudges = 1 + 32 * epsilon * np.random.default_rng(1).choice([-1, 1], (_NUDGES, *points.shape))
+    batch = np.concatenate([points, *(points * nudges)])
+    with scope(x64):
+        results = np.asarray(jax.jit(lambda b: jax.lax.map(answer, b))(batch), np.float64)
+    return results.reshape(_NUDGES + 1, len(points), *results.shape[1:])
 
 
 def compare(problem: Problem, controller: Controller, expected: Expected) -> str:
     """Raises at the first difference, or else says what agreed."""
-    for point, answer, allowance in zip(*vars(expected).values(), strict=True):
-        x, u, p = _split(problem, point)
-        if p.size:
-            # Parameters are set through a step; one from an invalid state does nothing else.
-            controller.step(
-                np.full(problem.nx, np.nan), params=_checks.unflatten(p, problem.parameters)
-            )
-        compiled = np.column_stack(controller.predict(x, u))
-        wrong = ~(np.abs(compiled - answer) <= allowance)
-        if wrong.any():
-            row, column = np.argwhere(wrong)[np.argmin(np.argwhere(wrong)[:, 1])]
-            by = [None, *(f"x[{j}]" for j in range(len(x))), *(f"u[{j}]" for j in range(len(u)))]
-            what = f"the derivative by {by[column]} of " * bool(column) + f"the next x[{row}]"
-            raise JaxilityError(
-                f"the compiled dynamics differ from JAX's: {what} is "
-                f"{compiled[row, column]:.9g} in C and {answer[row, column]:.9g} in JAX, at "
-                f"x = {x.tolist()}, u = {u.tolist()}. Dynamics that change from call to call do "
-                "this, and so can ones that are ill-conditioned in the controller's precision."
-            )
-    return f"the compiled dynamics and Jacobian match JAX at {len(expected.points)} points"
+    compiled = np.array([_compiled(problem, controller, point) for point in expected.points])
+    errors, allowances = np.abs(compiled - expected.answers), expected.allowances
+    agreement = f"the compiled model and its Jacobian match JAX at {len(compiled)} points"
+    narrow = controller.manifest.problem.precision == "float32"
+    if narrow and not (errors <= allowances).all():
+        # Terms that cancel lose more than a nudge shows. JAX in float32 shows how much.
+        rounded = _answers(problem, expected.points, float(np.finfo(np.float32).eps), x64=False)
+        lost = np.nan_to_num(np.abs(rounded - expected.answers)).max(axis=(0, 1))
+        allowances = allowances + np.minimum(4 * lost, _MOST_LOST * expected.scales.max(axis=0))
+        agreement += f", though terms cancel and float32 loses up to {errors.max():.1g}"
+
+    if (wrong := np.argwhere(~(errors <= allowances))).size:
+        k, row, column = wrong[np.argmin(wrong[:, 2])]
+        x, u, _ = _split(problem, expected.points[k])
+        by = [None, *(f"x[{j}]" for j in range(len(x))), *(f"u[{j}]" for j in range(len(u)))]
+        what = f"the derivative by {by[column]} of " * bool(column) + _row_names(problem)[row]
+        raise JaxilityError(
+            f"the compiled model differs from JAX's: {what} is {compiled[k, row, column]:.9g} in C "
+            f"and {expected.answers[k, row, column]:.9g} in JAX, at x = {x.tolist()}, "
+            f"u = {u.tolist()}. A model that changes from call to call does this, and so can one "
+            "that subtracts nearly equal terms" + ", for which try float64." * narrow
+        )
+    return agreement
+
+
+def _compiled(problem: Problem, controller: Controller, point: Array) -> Array:
+    x, u, p = _split(problem, point)
+    # Parameters are set through a step; one from an invalid state does nothing else.
+    controller.step(np.full(problem.nx, np.nan), params=_checks.unflatten(p, problem.parameters))
+    return np.vstack([np.column_stack(controller.predict(x, u)), controller._evaluate(x, u)])
+
+
+def _terms(problem: Problem, x: Any, u: Any, p: Any) -> Any:
+    """The first stage's cost and constraints, under the build's own settings."""
+    x_ref, u_ref = jnp.asarray(problem.x_ref, x.dtype), jnp.asarray(problem.u_ref, x.dtype)
+    errors, values, weights = jnp.append(x - x_ref, u - u_ref), x[:0], [problem.Q, problem.R]
+    if terms := problem.terms:
+        last_u = jnp.clip(u_ref, problem.u_min, problem.u_max)[: terms.memory]
+        errors, values = terms.in_jax(x, last_u, u, p, x_ref, u_ref)
+        weights += [cost.weight for cost in terms.costs.values()]
+    return jnp.append(problem.model.dt / 2 * errors @ block_diag(*weights) @ errors, values)
+
+
+def _row_names(problem: Problem) -> list[str]:
+    constraints = problem.terms.constraints.items() if problem.terms else ()
+    rows = (f"constraint {name!r}[{i}]" for name, c in constraints for i in range(len(c.lower)))
+    return [*(f"the next x[{i}]" for i in range(problem.nx)), "the stage cost", *rows]
 
 
 def _split(problem: Problem, point: Any) -> tuple[Any, Any, Any]:

@@ -1,6 +1,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from jaxility import _checks
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError
-from jaxility._names import unknown
+from jaxility._names import choose, unknown
 from jaxility.manifest._records import ProblemRecord
 from jaxility.runtime._settings import parameters_of
 
@@ -20,8 +20,9 @@ class Scenario:
     """A closed loop to run: where it starts, for how long, and what it is asked to follow.
 
     A reference or a parameter is one value, or one for each step; those left out are the build's.
-    With `preview`, the controller sees a horizon of the references ahead. `plant(x, u)` returns
-    the next state, and is by default the robot's JAX dynamics with the same parameters.
+    With `preview`, the controller sees a horizon of them ahead, rows past `steps` included.
+    `plant(x, u)` returns the next state, and is by default the robot's JAX dynamics with the same
+    parameters. For a robot from a file, `plant="mujoco"` is MuJoCo's simulation of that file.
     """
 
     x0: ArrayLike
@@ -31,7 +32,7 @@ class Scenario:
     u_ref: ArrayLike | None = None
     params: Mapping[str, ArrayLike] | None = None
     preview: bool = False
-    plant: Callable[[Array, Array], ArrayLike] | None = None
+    plant: Callable[[Array, Array], ArrayLike] | Literal["mujoco"] | None = None
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -42,10 +43,11 @@ class Scenario:
                 fields[name] = _checks.array(name, fields[name])
         if not isinstance(self.params, Mapping | None):
             raise JaxilityError(f"params must map names to values; got {self.params!r}")
-        if not isinstance(self.preview, bool):
-            raise JaxilityError(f"preview must be true or false; got {self.preview!r}")
+        fields["preview"] = _checks.flag("preview", self.preview)
         if self.plant is not None and not callable(self.plant):
-            raise JaxilityError(f"plant must be a function step(x, u); got {self.plant!r}")
+            fields["plant"] = choose(
+                "plant, other than a function step(x, u),", self.plant, ["mujoco"]
+            )
 
 
 class Demand(NamedTuple):
@@ -76,14 +78,20 @@ class Schedule:
     def _rows(self, what: str, given: Any, default: Array) -> Array:
         values = default if given is None else _checks.array(what, given)
         shape = (self.steps, *default.shape)
-        if default.shape == (1,) and values.shape in ((), (self.steps,)):
+        if default.shape == (1,) and values.ndim < 2 and values.shape != (1,):
             values = values[..., None]
-        if values.shape not in (default.shape, shape):
+        if values.shape == default.shape:
+            return np.broadcast_to(values, shape)
+        if (
+            values.ndim != len(shape)
+            or values.shape[1:] != default.shape
+            or len(values) < self.steps
+        ):
             raise JaxilityError(
                 f"the scenario's {what} must have shape {default.shape}, or {shape} for one row "
                 f"per step; got shape {values.shape}"
             )
-        return np.broadcast_to(values, shape)
+        return values
 
     def parameters(self, step: int) -> dict[str, Array]:
         return {name: rows[step] for name, rows in self.params.items()}
@@ -98,9 +106,12 @@ class Schedule:
 
         horizon = self._horizon
         for step in range(self.steps):
-            moved = any(changed(rows, step) is not None for rows in self.params.values())
+            params = {
+                name: changed(rows, step, horizon and horizon + 1)
+                for name, rows in self.params.items()
+            }
             yield Demand(
                 changed(self.x_ref, step, horizon and horizon + 1),
                 changed(self.u_ref, step, horizon),
-                self.parameters(step) if moved else None,
+                {name: value for name, value in params.items() if value is not None} or None,
             )

@@ -70,7 +70,9 @@ def test_make_links_firmware_for_a_users_own_board(built, tmp_path):
     (tmp_path / "stm32.ld").write_text(memory)
     shutil.copy(folder / "firmware/board.c", tmp_path)
     subprocess.run(
-        ["make", "-sj2", "MEMORY=../stm32.ld", "BOARD=../board.c"], cwd=folder, check=True
+        ["make", "-sj2", "CC=arm-none-eabi-gcc -Werror", "MEMORY=../stm32.ld", "BOARD=../board.c"],
+        cwd=folder,
+        check=True,
     )
     assert "08000000" in find_toolchain(CORTEX_M4).run(
         ["objdump", "-h", "build/cartpole.elf"], folder

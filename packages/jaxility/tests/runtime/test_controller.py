@@ -130,6 +130,7 @@ def test_a_scenario_may_bring_its_own_plant(built):
     [
         (None, "cart needs a scenario"),
         (Scenario([0], 5), r"x0 must have shape \(2,\)"),
+        (Scenario(X, 5, plant="mujoco"), "needs a robot from a URDF or MJCF file"),
         (Scenario(X, 5, x_ref=np.zeros((4, 2))), r"\(5, 2\) for one row per step"),
         (Scenario(X, 5, params={"weight": 1}), "unknown parameter 'weight'"),
         (Scenario(X, 5, plant=lambda x, u: u), "the plant's next state"),

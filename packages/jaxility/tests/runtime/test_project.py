@@ -32,7 +32,7 @@ def made(built, tmp_path_factory):
     folder = shutil.copytree(built().path, tmp_path_factory.mktemp("made") / "a folder")
 
     def make(*arguments):
-        run("make", "-j2", *arguments, cwd=folder)
+        run("make", "-j2", "CC=gcc -Werror", *arguments, cwd=folder)
         return folder
 
     return make

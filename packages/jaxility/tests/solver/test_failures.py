@@ -72,7 +72,7 @@ def test_infeasible_bounds_steer_back(controller):
 
 def test_an_indefinite_weight_from_c_fails_to_factorise(built):
     controller = built().load()
-    Q = np.eye(4) + 1e4 * (1 - np.eye(4))
+    Q = 1e4 * (1.9 * np.eye(4) - 0.9)  # each pair of states looks fine
     controller._c.call("set_weights", Q, None, Q)
     assert_safe(controller.step(GOOD), "factorisation_failed")
     controller.set_weights(Q=[2000, 2000, 0.02, 0.02], Q_terminal=[2000, 2000, 0.02, 0.02])

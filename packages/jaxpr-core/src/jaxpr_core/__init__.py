@@ -4,6 +4,7 @@ from jaxpr_core._errors import JaxprError
 from jaxpr_core._interpreter import Interpreter, Rule, Step, bind, inline, replay
 from jaxpr_core._markers import is_marker, marker
 from jaxpr_core._opaque import opaque_reason
+from jaxpr_core._precision import x64
 from jaxpr_core._program import Program, trace
 from jaxpr_core._regions import Link, Port, Region, regions, rewrite
 from jaxpr_core._settings import is_call, settings
@@ -33,4 +34,5 @@ __all__ = [
     "settings",
     "trace",
     "walk",
+    "x64",
 ]

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import jaxility
-from jaxility import Artifact, Benchmark, Scenario, Simulation
+from jaxility import Artifact, Benchmark, JaxilityError, Scenario, Simulation
 from jaxility.bench._benchmark import measure
 from jaxility.cli._options import read_options
 from jaxility.cli._report import Report, progress, table
 from jaxility.hil._site import find_site
 from jaxility.targets._host import find_target, why_not_here
-from jaxility.zoo._preset import PresetRobot
+from jaxility.zoo._preset import Preset
 
 
 def build(options: Namespace) -> Report:
@@ -32,7 +32,7 @@ def build(options: Namespace) -> Report:
         "log": artifact.log.splitlines(),
     }
     rows = [("built", f"{folder}"), *(("", f"  {name}") for name in [*made, "manifest.json"])]
-    if scenario is None and not isinstance(artifact.robot, PresetRobot):
+    if scenario is None and not isinstance(artifact.robot, Preset):
         rows.append(("loop", "not closed: the options file has no [scenario]"))
         return Report(data, table(rows))
 
@@ -51,7 +51,9 @@ def simulate(options: Namespace) -> Report:
     if options.plot is not None:
         from jaxility.simulation._plot import check_plot_path
 
-        check_plot_path(options.plot)
+        plot = check_plot_path(options.plot).resolve()
+        if options.out is not None and plot.is_relative_to(Path(options.out).resolve()):
+            raise JaxilityError("a plot inside the build's folder would fail its verification")
     artifact, scenario = _build_to_run(options)
     run = jaxility.simulate(artifact, scenario)
     rows = _loop_rows(artifact, run)
@@ -83,9 +85,13 @@ def bench(options: Namespace) -> Report:
 
 
 def _build(options: Namespace, out: str | Path | None) -> tuple[Artifact, Scenario | None]:
-    template_options, scenario = read_options(options.options)
+    robot, template_options, scenario = read_options(options.robot, options.options)
+    if scenario is None and options.command != "build" and not isinstance(robot, Preset):
+        raise JaxilityError(
+            f"{robot.name} needs a scenario: give --options, with x0 and steps under [scenario]"
+        )
     artifact = jaxility.build(
-        options.robot,
+        robot,
         target=options.target,
         template=options.template,
         template_options=template_options,
@@ -119,6 +125,7 @@ def _summary(run: Simulation) -> dict[str, Any]:
     return {
         "steps": len(run.u),
         "cost": run.cost,
+        "violation": run.violation,
         "statuses": dict(collections.Counter(run.status)),
         "final_state": run.x[-1].tolist(),
     }
@@ -126,7 +133,8 @@ def _summary(run: Simulation) -> dict[str, Any]:
 
 def _outcome(run: Simulation) -> str:
     counts = ", ".join(f"{n} {status}" for status, n in collections.Counter(run.status).items())
-    return f"{len(run.u)} steps ({counts or 'none'}), cost {run.cost:.6g}"
+    passed = f", constraints passed by up to {run.violation:.2g}" if run.violation > 1e-6 else ""
+    return f"{len(run.u)} steps ({counts or 'none'}), cost {run.cost:.6g}{passed}"
 
 
 def _loop_rows(artifact: Artifact, run: Simulation) -> list[tuple[str, str]]:

@@ -1,35 +1,64 @@
-"""The options file: template options at the top, then an optional [scenario]."""
+"""The options file: template options at the top, then an optional [robot] and [scenario]."""
 
+import contextlib
 import tomllib
+from collections.abc import Iterator
 from typing import Any
 
 from jaxility._errors import JaxilityError
 from jaxility._files import PathLike, as_path, read_text
 from jaxility._names import choose_keys
 from jaxility._scenario import Scenario
+from jaxility.robot import ArticulatedRobot, Robot
+from jaxility.robot._find import find_robot
 
-_SCENARIO_KEYS = ("x0", "steps", "x_ref", "u_ref", "params", "preview")
+_KEYS = {
+    "robot": ("dt", "floating_base", "locked", "friction_width", "substeps", "feet", "stance"),
+    "scenario": ("x0", "steps", "x_ref", "u_ref", "params", "preview", "plant"),
+}
 
 
-def read_options(path: PathLike | None) -> tuple[dict[str, Any], Scenario | None]:
-    if path is None:
-        return {}, None
+def read_options(name: str, path: PathLike | None) -> tuple[Robot, dict[str, Any], Scenario | None]:
+    """The robot of that name as the file sets it up, the template's options, and the scenario."""
+    options = {} if path is None else _parse(path)
+    with _within(path, "robot"):
+        settings = _take(options, "robot") or {}
+    with _within(path, "scenario"):
+        fields = _take(options, "scenario")
+        if fields is not None and (
+            missing := [key for key in ("x0", "steps") if key not in fields]
+        ):
+            raise JaxilityError(f"it needs {' and '.join(missing)}")
+        scenario = None if fields is None else Scenario(**fields)
+
+    feet, stance = settings.pop("feet", None), settings.pop("stance", None)
+    robot = find_robot(name, **settings)
+    if feet is not None or stance is not None:
+        with _within(path, "robot"):
+            if not isinstance(robot, ArticulatedRobot):
+                raise JaxilityError(f"{robot.name} has no frames to be its feet")
+            robot = robot.centroidal(feet, stance)
+    return robot, options, scenario
+
+
+def _parse(path: PathLike) -> dict[str, Any]:
     text = read_text(as_path("the options file", path), "the options file")
     try:
-        options = tomllib.loads(text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise JaxilityError(f"{path} is not valid TOML: {error}") from None
-    tables = [options.pop(name) for name in list(options) if name.lower() == "scenario"]
+
+
+def _take(options: dict[str, Any], table: str) -> dict[str, Any] | None:
+    found = [options.pop(name) for name in list(options) if name.lower() == table]
+    if len(found) > 1:
+        raise JaxilityError("it is given twice")
+    return choose_keys("key", found[0], _KEYS[table]) if found else None
+
+
+@contextlib.contextmanager
+def _within(path: PathLike | None, table: str) -> Iterator[None]:
     try:
-        if len(tables) > 1:
-            raise JaxilityError("it is given twice")
-        return options, _scenario(tables[0]) if tables else None
+        yield
     except JaxilityError as error:
-        raise JaxilityError(f"{path}, [scenario]: {error}") from None
-
-
-def _scenario(table: object) -> Scenario:
-    fields = choose_keys("key", table, _SCENARIO_KEYS)
-    if missing := [name for name in ("x0", "steps") if name not in fields]:
-        raise JaxilityError(f"it needs {' and '.join(missing)}")
-    return Scenario(**fields)
+        raise JaxilityError(f"{path}, [{table}]: {error}") from None

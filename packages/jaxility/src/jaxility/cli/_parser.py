@@ -1,7 +1,7 @@
 from argparse import ArgumentParser
 from importlib.metadata import version
 
-_ROBOT = "a zoo name (cartpole, quadrotor), or file.py:name"
+_ROBOT = "cartpole, quadrotor, crazyflie, arm6 or quadruped; file.py:name; or a URDF or MJCF file"
 
 
 def parser() -> ArgumentParser:
@@ -45,6 +45,7 @@ def parser() -> ArgumentParser:
         help="trust this key in place of your own; may be repeated",
     )
     verify.add_argument("--robot", help=f"trace this robot and compare it: {_ROBOT}")
+    verify.add_argument("--options", metavar="FILE.toml", help="with the [robot] table for --robot")
     verify.add_argument("--rebuild", action="store_true", help="compile again and compare bytes")
 
     keygen = command("keygen", "_signing", "make a signing key, or show your personal one")
@@ -59,8 +60,12 @@ def _build_arguments(sub: ArgumentParser, default_folder: str = "a temporary one
     add = sub.add_argument
     add("robot", metavar="ROBOT", help=_ROBOT)
     add("--target", default="host", help="default: host; see `jaxility targets`")
-    add("--template", default="TrackingMPC", metavar="NAME", help="TrackingMPC (default) or LQR")
-    add("--options", metavar="FILE.toml", help="template options, and perhaps a [scenario]")
+    add("--template", metavar="NAME", help="TrackingMPC (default), LQR, WBC or CentroidalMPC")
+    add(
+        "--options",
+        metavar="FILE.toml",
+        help="template options, and perhaps [robot] and [scenario]",
+    )
     add("--backend", default="native", help="default: native")
     add("--precision", help="float64 or float32; default: the target's")
     add("--toolchain", metavar="NAME[==VERSION]", help="zig or gcc; default: the target's")

@@ -9,15 +9,21 @@ from jaxility.manifest import _keys
 
 
 def verify(options: Namespace) -> Report:
+    robot = options.robot
+    if robot is not None:
+        from jaxility.cli._options import read_options  # it imports JAX
+
+        robot = read_options(robot, options.options)[0]
     try:
         result = jaxility.verify(
-            options.path, trusted_keys=options.key, robot=options.robot, rebuild=options.rebuild
+            options.path, trusted_keys=options.key, robot=robot, rebuild=options.rebuild
         )
     except VerificationError as error:
         return Report({"broken_link": error.link}, [], str(error))
-    m = result.manifest
+    m, origin = result.manifest, result.manifest.robot.origin
     notes = {
         "robot": f"{m.robot.name}, nx={m.robot.nx}, nu={m.robot.nu}"
+        + (f", from {origin.tool} {origin.handle[:16]} ({origin.calibration})" if origin else "")
         + ("; traced again and equal" if options.robot is not None else ""),
         "problem": f"{m.problem.template}, horizon {m.problem.horizon}, {m.problem.precision}",
         "sources": f"{len(m.sources.files)} files",

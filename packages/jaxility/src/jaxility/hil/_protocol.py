@@ -64,7 +64,8 @@ class Remote:
 
     def __init__(self, line: Line, manifest: Manifest, timeout: float) -> None:
         self._line, self._problem, self._timeout = line, manifest.problem, timeout
-        self._settings, self._sequence, self._steps = Settings(manifest.problem), 0, 0
+        self._settings, self._sequence, self._steps = Settings(manifest), 0, 0
+        self._manifest = manifest
         hello = self._greet()
         if hello.numbers[0] != PROTOCOL_VERSION:
             raise JaxilityError(
@@ -80,10 +81,10 @@ class Remote:
         """One step for each state, after `NAME_init` if `restart`."""
         requests = [Request(Kind.INIT)] if restart else []
         if restart:
-            self._settings, self._steps = Settings(self._problem), 0
+            self._settings, self._steps = Settings(self._manifest), 0
         for x, demand in inputs:
             for setter, stage, values in self._settings.change(*demand):
-                requests.append(Request(Kind[setter.upper()], stage or 0, values))
+                requests.append(Request(Kind[setter.upper()], stage, values))
             requests.append(Request(Kind.STEP, 0, narrow(x, self._problem.precision)))
         return [self._step(answer) for answer in self._ask(requests) if answer.kind == Kind.STEP]
 

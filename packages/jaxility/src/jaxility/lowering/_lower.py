@@ -67,6 +67,11 @@ def lower(f: Callable[..., Any], *args: Any, differentiate: int | None = None) -
     )
 
 
+def shape_of(f: Callable[..., Any], *args: Any) -> tuple[int, ...]:
+    """Of the one array that `f` returns."""
+    return tuple(_jaxpr(f, args)[0].out_avals[0].shape)
+
+
 def flatten(arrays: Sequence[Array]) -> list[Any]:
     return [x for array in arrays for x in array.flat]
 
@@ -74,7 +79,7 @@ def flatten(arrays: Sequence[Array]) -> list[Any]:
 @contextlib.contextmanager
 def scope(x64: bool) -> Iterator[None]:
     """The settings for tracing. Derivative rules are traced late, and need them too."""
-    with jax.enable_x64(x64), np.errstate(all="ignore"), warnings.catch_warnings():
+    with jc.x64(x64), np.errstate(all="ignore"), warnings.catch_warnings():
         # Only our own x64 makes `float32_table.at[i].set(x)` a narrowing cast.
         warnings.filterwarnings("ignore", "scatter inputs have incompatible types")
         yield

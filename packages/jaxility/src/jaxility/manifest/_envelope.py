@@ -72,8 +72,12 @@ def parse_json(text: bytes, what: str) -> Any:
             raise ValueError("an object repeats a key")
         return result
 
+    def number(digits: str) -> float:
+        """Canonical JSON writes a float such as 1e20 with no point or exponent."""
+        return int(digits) if abs(float(digits)) < 2**53 else float(digits)
+
     try:
-        return json.loads(text, object_pairs_hook=without_repeats)
+        return json.loads(text, object_pairs_hook=without_repeats, parse_int=number)
     except (ValueError, RecursionError) as error:
         raise _broken(f"{what} is not valid JSON: {error}") from None
 

@@ -33,6 +33,10 @@ type Limits = tuple[float | None, ...]
 """JSON has no infinity, so an open side is `None`."""
 
 
+def unbounded(limits: Limits, sign: int = 1) -> list[float]:
+    return [sign * math.inf if limit is None else limit for limit in limits]
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -69,17 +73,46 @@ class System(Record):
     def box(self, variable: Literal["x", "u"]) -> tuple[list[float], list[float]]:
         """The lower and upper limits, with infinities for open sides."""
         lower, upper = (self.x_min, self.x_max) if variable == "x" else (self.u_min, self.u_max)
-        return (
-            [-math.inf if limit is None else limit for limit in lower],
-            [math.inf if limit is None else limit for limit in upper],
-        )
+        return unbounded(lower, -1), unbounded(upper)
+
+
+class Origin(Record):
+    """The calibrated model that a robot was taken from."""
+
+    tool: str
+    handle: str
+    calibration: str
+    provenance: tuple[tuple[str, ...], ...]
 
 
 class RobotRecord(System):
     name: str
+    origin: Origin | None
     discrete: bool
+    substeps: int
+    soft_limits: bool
+    quaternions: tuple[int, ...]
+    state_names: tuple[str, ...]
+    input_names: tuple[str, ...]
     dynamics: Digest
     """Of every operation and constant in the lowered dynamics and their Jacobian."""
+
+
+class CostRecord(Record):
+    name: str
+    weight: Matrix
+    terminal_weight: Matrix
+    uses_input: bool
+
+
+class ConstraintRecord(Record):
+    name: str
+    lower: Limits
+    upper: Limits
+    l1: Limits
+    """`None` where it is hard."""
+    l2: Vector
+    terminal: bool
 
 
 class ProblemRecord(System):
@@ -94,7 +127,13 @@ class ProblemRecord(System):
     Q_terminal: Matrix
     x_ref: Vector
     u_ref: Vector
+    x_l1: Limits
+    x_l2: Vector
     operating_point: tuple[Vector, Vector] | None
+    costs: tuple[CostRecord, ...]
+    constraints: tuple[ConstraintRecord, ...]
+    terms: Digest | None
+    """Of every operation and constant in the costs and constraints, and their Jacobian."""
 
 
 class SourcesRecord(Record):

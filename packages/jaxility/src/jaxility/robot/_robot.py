@@ -1,6 +1,7 @@
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax.numpy as jnp
 from jax import lax
@@ -9,17 +10,27 @@ from numpy.typing import ArrayLike
 from jaxility import _checks
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError
+from jaxility._files import PathLike, as_path
+from jaxility.manifest._records import Origin as Origin
 
-MAX_SIZE = 200
+if TYPE_CHECKING:
+    from jaxility.robot._articulated import ArticulatedRobot
+
+MAX_SIZE, MAX_SUBSTEPS = 200, 100
+BASE_POSE = ("x", "y", "z", "qw", "qx", "qy", "qz")
+BASE_VELOCITY = ("vx", "vy", "vz", "wx", "wy", "wz")
 
 
-@dataclass(frozen=True, eq=False, init=False)
+@dataclass(frozen=True, eq=False, init=False, repr=False)
 class Robot:
     """JAX dynamics with their sizes, sample time and limits.
 
     `dynamics(x, u)` returns the rate of change of the state or, if `discrete`, the next state.
     With `params` it is `dynamics(x, u, params)`, and those values can be changed at run time.
     A limit is a vector or one number for all; `None` and infinities leave a side open.
+    A sample takes `substeps` Runge-Kutta steps. With `soft_limits`, passing a state limit is costly
+    rather than infeasible. `quaternions` lists where each (w, x, y, z) in the state starts, so that
+    it is tracked as an attitude.
     """
 
     name: str
@@ -34,6 +45,12 @@ class Robot:
     x_max: Array
     discrete: bool
     params: Mapping[str, Array] | None
+    substeps: int
+    soft_limits: bool
+    quaternions: tuple[int, ...]
+    state_names: tuple[str, ...]
+    input_names: tuple[str, ...]
+    _origin: Origin | None
 
     def __init__(
         self,
@@ -49,26 +66,101 @@ class Robot:
         x_max: ArrayLike | None = None,
         discrete: bool = False,
         params: Mapping[str, ArrayLike] | None = None,
+        substeps: int = 1,
+        soft_limits: bool = False,
+        quaternions: Sequence[int] = (),
+        state_names: Sequence[str] | None = None,
+        input_names: Sequence[str] | None = None,
     ) -> None:
         if not isinstance(name, str) or not name.strip() or not name.isprintable():
             raise JaxilityError(f"name must be a line of printable text; got {name!r}")
         if not callable(dynamics):
             raise JaxilityError(f"dynamics must be a JAX function f(x, u); got {dynamics!r}")
-        if not isinstance(discrete, bool):
-            raise JaxilityError(f"discrete must be True or False; got {discrete!r}")
         nx, nu = _checks.integer("nx", nx, 1, MAX_SIZE), _checks.integer("nu", nu, 1, MAX_SIZE)
         fields = vars(self)
-        fields.update(name=name, dynamics=dynamics, nx=nx, nu=nu, discrete=discrete)
+        fields.update(name=name, dynamics=dynamics, nx=nx, nu=nu, _origin=None)
+        fields["discrete"] = _checks.flag("discrete", discrete)
+        fields["soft_limits"] = _checks.flag("soft_limits", soft_limits)
+        fields["substeps"] = _checks.integer(
+            "substeps", substeps, 1, 1 if discrete else MAX_SUBSTEPS
+        )
+        fields["quaternions"] = _quaternions(quaternions, nx)
+        fields["state_names"] = _names("state_names", state_names, "x", nx)
+        fields["input_names"] = _names("input_names", input_names, "u", nu)
         fields["dt"] = _checks.positive("dt", dt)
         fields["u_min"], fields["u_max"] = _checks.box("u", u_min, u_max, nu)
         fields["x_min"], fields["x_max"] = _checks.box("x", x_min, x_max, nx)
-        fields["params"] = None if params is None else _parameters(params)
+        fields["params"] = None if params is None else _checks.named_arrays(params)
+
+    def __repr__(self) -> str:
+        return f"<Robot {self.name!r}: nx={self.nx}, nu={self.nu}, dt={self.dt}>"
+
+    @staticmethod
+    def from_file(
+        path: PathLike,
+        *,
+        dt: float = 0.01,
+        floating_base: bool | None = None,
+        locked: Iterable[str] | Mapping[str, float] = (),
+        friction_width: float = 0.05,
+        substeps: int | None = None,
+    ) -> "ArticulatedRobot":
+        """Read a URDF or MJCF file. What it holds and we do not model is a warning or an error.
+
+        `floating_base` overrides the file. `locked` lists joints, or maps them to positions. Dry
+        friction is smoothed over speeds of `friction_width`. By default `substeps` is as many as
+        the joints' damping and friction need for stable integration.
+        """
+        from jaxility.robot._file import from_file  # it needs MuJoCo, which is optional
+
+        return from_file(
+            as_path("the robot's file", path),
+            dt=dt,
+            floating_base=floating_base,
+            locked=locked,
+            friction_width=friction_width,
+            substeps=substeps,
+        )
+
+    @staticmethod
+    def from_jaxterity(
+        robot: object,
+        *,
+        dt: float = 0.01,
+        floating_base: bool | None = None,
+        locked: Iterable[str] | Mapping[str, float] = (),
+        friction_width: float = 0.05,
+        substeps: int | None = None,
+    ) -> "ArticulatedRobot":
+        """Take a Jaxterity robot with its calibration. The arguments are those of `from_file`."""
+        from jaxility.robot._jaxterity import from_jaxterity
+
+        return from_jaxterity(
+            robot,
+            dt=dt,
+            floating_base=floating_base,
+            locked=locked,
+            friction_width=friction_width,
+            substeps=substeps,
+        )
 
 
-def _parameters(params: object) -> dict[str, Array]:
-    if not isinstance(params, Mapping) or not all(isinstance(name, str) for name in params):
-        raise JaxilityError(f"params must map names to numbers or arrays; got {params!r}")
-    return {name: _checks.array(f"parameter {name!r}", value) for name, value in params.items()}
+def _quaternions(starts: object, nx: int) -> tuple[int, ...]:
+    if not isinstance(starts, Iterable):
+        raise JaxilityError(f"quaternions must list where each starts, as in [3]; got {starts!r}")
+    found = sorted(_checks.integer("a quaternion's start", start, 0, nx - 4) for start in starts)
+    if any(later - earlier < 4 for earlier, later in itertools.pairwise(found)):
+        raise JaxilityError(f"the quaternions that start at {found} overlap")
+    return tuple(found)
+
+
+def _names(what: str, names: object, letter: str, size: int) -> tuple[str, ...]:
+    if names is None:
+        return tuple(f"{letter}[{i}]" for i in range(size))
+    listed = () if isinstance(names, str) or not isinstance(names, Iterable) else tuple(names)
+    if len(listed) != size or not all(isinstance(name, str) for name in listed):
+        raise JaxilityError(f"{what} must be a list of {size} names; got {names!r}")
+    return listed
 
 
 def default_parameters(robot: Robot) -> Array:
@@ -99,8 +191,8 @@ def flat_dynamics(robot: Robot) -> Callable[[Any, Any, Any], Any]:
 
 
 def sample_map(robot: Robot) -> Callable[[Any, Any, Any], Any]:
-    """The state one sample later, in JAX: one classical Runge-Kutta step if continuous."""
-    f, dt = flat_dynamics(robot), robot.dt
+    """The state one sample later, in JAX: by classical Runge-Kutta if continuous."""
+    f, dt = flat_dynamics(robot), robot.dt / robot.substeps
 
     def runge_kutta(x: Any, u: Any, p: Any) -> Any:
         # A loop, so that JAX traces and compiles the dynamics once rather than four times.
@@ -112,4 +204,7 @@ def sample_map(robot: Robot) -> Callable[[Any, Any, Any], Any]:
         k1, k2, k3, k4 = lax.scan(stage, jnp.zeros_like(x), reaches)[1]
         return x + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
 
-    return f if robot.discrete else runge_kutta
+    def repeated(x: Any, u: Any, p: Any) -> Any:
+        return lax.fori_loop(0, robot.substeps, lambda _, x: runge_kutta(x, u, p), x)
+
+    return f if robot.discrete else repeated if robot.substeps > 1 else runge_kutta

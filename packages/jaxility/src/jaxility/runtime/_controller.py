@@ -1,7 +1,7 @@
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,8 +11,7 @@ from jaxility._checks import Array
 from jaxility.manifest._records import Manifest
 from jaxility.runtime._library import Instance
 from jaxility.runtime._settings import Settings, narrow
-
-_VARIABLES: tuple[Literal["x", "u"], ...] = ("x", "u")
+from jaxility.runtime._tuning import Call, Tuning
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +29,11 @@ class Plan:
     x: Array
     u: Array
     cost: float
+    """Without the penalties of soft constraints."""
+    constraints: dict[str, Array]
+    """Each one's values, with a row for each stage."""
+    violation: float
+    """The furthest that the plan passes a state bound or a constraint, hard or soft."""
     sqp_iterations: int
     qp_iterations: int
 
@@ -41,12 +45,15 @@ class Controller:
         self.manifest = manifest
         self._problem = problem = manifest.problem
         self._c = Instance(binary, manifest.sources.prefix, manifest.chain.sources)
-        self._settings = Settings(problem)
-        self._boxes: dict[str, tuple[object, object]] = {v: problem.box(v) for v in _VARIABLES}
+        self._settings = Settings(manifest)
+        self._tuning = Tuning(problem, self._settings.reals)
         self._lock = threading.Lock()  # ctypes lets other threads run during a call
 
     def __repr__(self) -> str:
         return f"<Controller {self.manifest.robot.name!r}: {self._problem.template}>"
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Controller cannot be copied or pickled; load another from its build")
 
     def step(
         self,
@@ -59,8 +66,7 @@ class Controller:
         """The input for the measured state. Whatever is left out keeps its last value."""
         state, u = self._vector("x", x, self._problem.nx), self._empty(self._problem.nu)
         with self._lock:
-            for setter, stage, values in self._settings.change(x_ref, u_ref, params):
-                self._c.call(setter, *(() if stage is None else (stage,)), values)
+            self._apply(self._settings.change(x_ref, u_ref, params))
             status = self._c.call("step", state, u)
         return Step(u.astype(np.float64), status)
 
@@ -75,17 +81,22 @@ class Controller:
         Q: ArrayLike | None = None,
         R: ArrayLike | None = None,
         Q_terminal: ArrayLike | None = None,
+        R_rate: ArrayLike | None = None,
     ) -> None:
         """Change those given. Unlike at build time, `Q_terminal` does not follow `Q`."""
-        nx, nu = self._problem.nx, self._problem.nu
-        matrices = [
-            None
-            if given is None
-            else self._settings.reals(name, _checks.weight(name, given, n, definite=name == "R"))
-            for name, given, n in (("Q", Q, nx), ("R", R, nu), ("Q_terminal", Q_terminal, nx))
-        ]
         with self._lock:
-            self._c.call("set_weights", *matrices)
+            self._apply(self._tuning.weights(Q, R, Q_terminal, R_rate))
+
+    def set_cost(
+        self,
+        name: str,
+        *,
+        weight: ArrayLike | None = None,
+        terminal_weight: ArrayLike | None = None,
+    ) -> None:
+        """Change the weights given of a cost or a task."""
+        with self._lock:
+            self._apply(self._tuning.cost(name, weight, terminal_weight))
 
     def set_bounds(
         self,
@@ -94,39 +105,47 @@ class Controller:
         x_max: ArrayLike | None = None,
         u_min: ArrayLike | None = None,
         u_max: ArrayLike | None = None,
+        x_l1: ArrayLike | None = None,
+        x_l2: ArrayLike | None = None,
     ) -> None:
-        """Change those given. An infinity opens a side."""
-        problem, boxes = self._problem, {}
+        """Change those given. An infinity opens a side, and in `x_l1` makes a bound hard."""
         with self._lock:
-            for v, size, given in (
-                ("x", problem.nx, (x_min, x_max)),
-                ("u", problem.nu, (u_min, u_max)),
-            ):
-                low, high = (
-                    old if new is None else new
-                    for old, new in zip(self._boxes[v], given, strict=True)
-                )
-                boxes[v] = _checks.box(v, low, high, size)
-            u_box = _checks.inward(*boxes["u"], problem.precision)
-            sides = [self._settings.reals("a bound", side) for side in (*boxes["x"], *u_box)]
-            self._c.call("set_state_bounds", *sides[:2])
-            self._c.call("set_input_bounds", *sides[2:])
-            self._boxes.update(boxes)
+            self._apply(self._tuning.bounds((x_min, x_max), (u_min, u_max), (x_l1, x_l2)))
+
+    def set_constraint(
+        self,
+        name: str,
+        *,
+        lower: ArrayLike | None = None,
+        upper: ArrayLike | None = None,
+        l1: ArrayLike | None = None,
+        l2: ArrayLike | None = None,
+    ) -> None:
+        """Change those given. An infinity opens a side, and in `l1` makes the constraint hard."""
+        with self._lock:
+            self._apply(self._tuning.constraint(name, (lower, upper), (l1, l2)))
 
     def plan(self) -> Plan:
-        problem = self._problem
-        x, u = (
-            self._empty(problem.horizon + 1, problem.nx),
-            self._empty(problem.horizon, problem.nu),
-        )
-        cost, counts = self._empty(1), np.zeros(2, np.intc)
+        problem, stages = self._problem, self._problem.horizon + 1
+        sizes = {constraint.name: len(constraint.lower) for constraint in problem.constraints}
+        arrays = {
+            "state": self._empty(stages, problem.nx),
+            "input": self._empty(stages - 1, problem.nu),
+            "constraints": self._empty(stages, sum(sizes.values())),
+        }
+        scalars, counts = self._empty(2), np.zeros(2, np.intc)
         with self._lock:
-            for getter, rows in (("get_predicted_state", x), ("get_predicted_input", u)):
-                for stage, row in enumerate(rows):
-                    self._c.call(getter, stage, row)
-            self._c.call("get_cost", cost)
+            for getter, rows in arrays.items():
+                for stage, row in enumerate(rows if rows.size else ()):
+                    self._c.call(f"get_predicted_{getter}", stage, row)
+            self._c.call("get_cost", scalars[:1])
+            self._c.call("get_violation", scalars[1:])
             self._c.call("get_iterations", counts[:1], counts[1:])
-        return Plan(x.astype(np.float64), u.astype(np.float64), float(cost[0]), *counts.tolist())
+        x, u, h = (rows.astype(np.float64) for rows in arrays.values())
+        values = dict(
+            zip(sizes, np.split(h, np.cumsum([*sizes.values()], dtype=int), axis=1), strict=False)
+        )
+        return Plan(x, u, float(scalars[0]), values, float(scalars[1]), *counts.tolist())
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array, Array]:
         """The model's next state, and its derivatives by `x` and by `u`."""
@@ -137,6 +156,20 @@ class Controller:
                 "predict", self._vector("x", x, nx), self._vector("u", u, nu), following, A, B
             )
         return following.astype(np.float64), A.astype(np.float64), B.astype(np.float64)
+
+    def _evaluate(self, x: Array, u: Array) -> Array:
+        """A row for the stage cost and for each constraint: its value, then its derivatives."""
+        problem = self._problem
+        count = 1 + sum(len(constraint.lower) for constraint in problem.constraints)
+        values, slopes = self._empty(count), self._empty(count, problem.nx + problem.nu)
+        self._c.call(
+            "evaluate", narrow(x, problem.precision), narrow(u, problem.precision), values, slopes
+        )
+        return np.column_stack([values, slopes]).astype(np.float64)
+
+    def _apply(self, calls: Iterable[Call]) -> None:
+        for call in calls:
+            self._c.call(*call)
 
     def _vector(self, what: str, given: object, size: int) -> NDArray[Any]:
         return narrow(_checks.vector(what, given, size, finite=False), self._problem.precision)

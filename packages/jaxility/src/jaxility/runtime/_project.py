@@ -1,5 +1,6 @@
 """A solver and the runtime's C, together as one self-contained project."""
 
+import itertools
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -65,28 +66,35 @@ def write_project(name: str, problem: ProblemRecord, solver: Solver, target: Tar
 
 
 def _definitions(problem: ProblemRecord, solver: Solver) -> str:
-    offsets: dict[str, int] = {}
-    count = 0
-    for parameter in problem.parameters:
-        name = identifier(parameter.name).upper() or "UNNAMED"
-        while name in offsets:
-            name += f"_{len(offsets)}"
-        offsets[name] = count
-        count += len(parameter.value)
+    parameters = {parameter.name: len(parameter.value) for parameter in problem.parameters}
+    rows = {constraint.name: len(constraint.lower) for constraint in problem.constraints}
     lines = [
         f"typedef {'float' if problem.precision == 'float32' else 'double'} ctl_real;\n",
         f"#define CTL_NX {problem.nx} /* states */",
         f"#define CTL_NU {problem.nu} /* inputs */",
-        f"#define CTL_NP {count} /* parameters */",
+        f"#define CTL_NP {sum(parameters.values())} /* parameters */",
+        f"#define CTL_NH {sum(rows.values())} /* rows of constraints */",
+        f"#define CTL_COSTS {len(problem.costs)} /* costs beyond Q and R */",
         f"#define CTL_HORIZON {problem.horizon} /* samples */",
         f"#define CTL_DT {literal(problem.dt)} /* seconds from one sample to the next */\n",
         f"#define CTL_WORKSPACE_SIZE {solver.workspace_size}",
         f"#define CTL_WORKSPACE_ALIGNMENT {solver.workspace_alignment}",
+        *_offsets("PARAMETER", "Where each parameter starts", parameters),
+        *_offsets("CONSTRAINT", "Where each constraint starts", rows),
+        *_offsets("COST", "Each cost's number", {cost.name: 1 for cost in problem.costs}),
     ]
-    if offsets:
-        lines.append("\n/* Where each parameter starts. */")
-        lines += [f"#define CTL_PARAMETER_{name} {offset}" for name, offset in offsets.items()]
     return "\n".join(lines)
+
+
+def _offsets(kind: str, comment: str, sizes: Mapping[str, int]) -> list[str]:
+    offsets: dict[str, int] = {}
+    for given, offset in zip(sizes, itertools.accumulate(sizes.values(), initial=0), strict=False):
+        name = identifier(given).upper() or "UNNAMED"
+        while name in offsets:
+            name += f"_{len(offsets)}"
+        offsets[name] = offset
+    lines = [f"#define CTL_{kind}_{name} {offset}" for name, offset in offsets.items()]
+    return [f"\n/* {comment}. */", *lines] if lines else []
 
 
 def _prefix(name: str, code: str) -> str:

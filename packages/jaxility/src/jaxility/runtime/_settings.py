@@ -1,5 +1,6 @@
 """References and parameters from a user, as calls to the C interface's setters."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,13 +9,14 @@ from numpy.typing import NDArray
 from jaxility import _checks
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError
-from jaxility.manifest._records import ProblemRecord, System
+from jaxility._names import unknown
+from jaxility.manifest._records import Manifest, System
 from jaxility.runtime._library import ALL_STAGES
 
 
 class Setting(NamedTuple):
     setter: str
-    stage: int | None
+    stage: int
     values: NDArray[Any]
 
 
@@ -25,27 +27,47 @@ def parameters_of(system: System) -> dict[str, Array]:
 class Settings:
     """Remembers the parameters, since C takes them all at once and users name only some."""
 
-    def __init__(self, problem: ProblemRecord) -> None:
-        self._problem = problem
-        self._parameters = parameters_of(problem)
+    def __init__(self, manifest: Manifest) -> None:
+        self._problem, self._quaternions = manifest.problem, manifest.robot.quaternions
+        self._defaults = parameters_of(manifest.problem)
+        self._parameters = {name: value.reshape(1, -1) for name, value in self._defaults.items()}
 
     def change(self, x_ref: object, u_ref: object, params: object) -> list[Setting]:
-        """Checks all three before it yields anything, so that an error changes nothing."""
-        problem, settings = self._problem, []
-        for what, setter, given, stages, size in (
-            ("x_ref", "set_state_reference", x_ref, problem.horizon + 1, problem.nx),
-            ("u_ref", "set_input_reference", u_ref, problem.horizon, problem.nu),
-        ):
-            if given is not None:
-                values = self.reals(what, _checks.reference(what, given, stages, size))
-                rows = enumerate(values) if values.ndim == 2 else [(ALL_STAGES, values)]
-                settings += [Setting(setter, stage, row) for stage, row in rows]
-        if params is not None:
-            updated = _checks.parameters(params, self._parameters)
-            values = self.reals("params", _checks.flatten(updated))
-            settings.append(Setting("set_parameters", None, values))
+        """Checks all three first, so that an error changes nothing."""
+        problem, changes = self._problem, {}
+        if x_ref is not None:
+            states = _checks.reference("x_ref", x_ref, problem.horizon + 1, problem.nx)
+            _checks.attitudes("x_ref", states, self._quaternions)
+            changes["set_state_reference"] = self.reals("x_ref", states)
+        if u_ref is not None:
+            inputs = _checks.reference("u_ref", u_ref, problem.horizon, problem.nu)
+            changes["set_input_reference"] = self.reals("u_ref", inputs)
+        if params is not None and (updated := self._parameters | self._by_stage(params)):
+            stages = max(map(len, updated.values()))
+            columns = [np.broadcast_to(rows, (stages, rows.shape[1])) for rows in updated.values()]
+            changes["set_parameters"] = self.reals("params", np.hstack(columns))
             self._parameters = updated
-        return settings
+        return [
+            Setting(setter, stage if values.size > row.size else ALL_STAGES, row)
+            for setter, values in changes.items()
+            for stage, row in enumerate(np.atleast_2d(values))
+        ]
+
+    def _by_stage(self, params: object) -> dict[str, Array]:
+        if not isinstance(params, Mapping):
+            raise JaxilityError(f"params must map names to values; got {params!r}")
+        rows, stages = {}, self._problem.horizon + 1
+        for name, given in params.items():
+            if name not in self._defaults:
+                raise unknown("parameter", name, self._defaults)
+            shape, value = self._defaults[name].shape, _checks.array(f"parameter {name!r}", given)
+            if value.shape not in (shape, (stages, *shape)):
+                raise JaxilityError(
+                    f"parameter {name!r} must have shape {shape}, or {(stages, *shape)} for one "
+                    f"value per stage; got shape {value.shape}"
+                )
+            rows[name] = value.reshape(1 if value.shape == shape else stages, -1)
+        return rows
 
     def reals(self, what: str, values: Array) -> NDArray[Any]:
         """In the controller's precision."""

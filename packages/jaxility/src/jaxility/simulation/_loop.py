@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from scipy.linalg import block_diag
 
 from jaxility import _checks
 from jaxility._artifact import Artifact, host_controller
@@ -17,9 +18,11 @@ from jaxility._files import PathLike
 from jaxility._scenario import Demand, Scenario, Schedule
 from jaxility.lowering._lower import scope
 from jaxility.manifest._records import Manifest
+from jaxility.robot import ArticulatedRobot
 from jaxility.robot._robot import sample_map
 from jaxility.runtime._controller import Step
-from jaxility.zoo._preset import PresetRobot
+from jaxility.templates import Problem
+from jaxility.zoo._preset import Preset
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,9 @@ class Simulation:
     x_ref: Array
     u_ref: Array
     cost: float
-    """The stage cost, summed over the steps."""
+    """The stage cost, summed over the steps, without the penalties of soft constraints."""
+    violation: float
+    """The furthest that the run passed a state bound, or a constraint other than a terminal one."""
     _manifest: Manifest = field(repr=False)
 
     def __repr__(self) -> str:
@@ -60,13 +65,10 @@ def schedule_for(artifact: Artifact, scenario: Scenario | None) -> Schedule:
     if not isinstance(artifact, Artifact):
         raise JaxilityError(f"expected the Artifact that jaxility.build returns; got {artifact!r}")
     problem, robot = artifact.manifest.problem, artifact.robot
-    if scenario is None and isinstance(robot, PresetRobot):
+    if scenario is None and isinstance(robot, Preset):
         scenario = robot.scenario(problem.template)
     if not isinstance(scenario, Scenario):
-        raise JaxilityError(
-            f"{robot.name} needs a scenario: a jaxility.Scenario, or [scenario] with x0 and steps "
-            f"in the options file; got {scenario!r}"
-        )
+        raise JaxilityError(f"{robot.name} needs a scenario, a jaxility.Scenario; got {scenario!r}")
     return Schedule(scenario, problem)
 
 
@@ -84,21 +86,47 @@ def close_loop(
         states.append(_checks.vector("the plant's next state", following, problem.nx, finite=False))
 
     x, u = np.array(states), np.reshape([step.u for step in steps], (-1, problem.nu))
+    statuses = tuple(step.status for step in steps)
     x_ref, u_ref = schedule.x_ref[: len(u)], schedule.u_ref[: len(u)]
     with np.errstate(all="ignore"):
-        errors = (x[:-1] - x_ref, problem.Q), (u - u_ref, problem.R)
-        cost = sum(float(np.sum(error @ np.array(weight) * error)) for error, weight in errors)
-    statuses = tuple(step.status for step in steps)
-    return Simulation(x, u, statuses, x_ref, u_ref, problem.dt / 2 * cost, artifact.manifest)
+        cost, violation = _score(artifact._problem, schedule, x, u)
+    return Simulation(x, u, statuses, x_ref, u_ref, cost, violation, artifact.manifest)
+
+
+def _score(problem: Problem, schedule: Schedule, x: Array, u: Array) -> tuple[float, float]:
+    steps, terms, weights = len(u), problem.terms, [problem.Q, problem.R]
+    x_ref, u_ref = schedule.x_ref[:steps], schedule.u_ref[:steps]
+    errors, passed = np.hstack([x[:-1] - x_ref, u - u_ref]), [problem.x_min - x, x - problem.x_max]
+    if terms and steps:
+        last_u = np.vstack([np.clip(u_ref[0], problem.u_min, problem.u_max), u[:-1]])
+        p = np.array([_checks.flatten(schedule.parameters(k)) for k in range(steps)])
+        arguments = x[:-1], last_u[:, : terms.memory], u, p, x_ref, u_ref
+        results = terms.lowered.function.map(steps)(*(rows.T for rows in arguments))
+        errors, values = (result.full().T for result in results)
+        weights += [cost.weight for cost in terms.costs.values()]
+        for constraint in terms.constraints.values():
+            own, values = np.split(values, [len(constraint.lower)], axis=1)
+            passed += (
+                [] if constraint.terminal else [constraint.lower - own, own - constraint.upper]
+            )
+    cost = problem.model.dt / 2 * np.sum(errors @ block_diag(*weights) * errors) if steps else 0
+    return float(cost), float(np.max([part.max(initial=0) for part in passed]))
 
 
 def _plant(artifact: Artifact, schedule: Schedule) -> Callable[[int, Array, Array], Any]:
-    if custom := schedule.plant:
+    robot, custom = artifact.robot, schedule.plant
+    if isinstance(custom, str):
+        if not isinstance(robot, ArticulatedRobot) or robot._mujoco is None:
+            raise JaxilityError(
+                f"a MuJoCo plant needs a robot from a URDF or MJCF file; {robot.name} is not"
+            )
+        custom = robot._mujoco(robot)
+    if custom:
         return lambda k, x, u: custom(x, u)
-    advance = jax.jit(sample_map(artifact.robot))
+    advance = jax.jit(sample_map(robot))
 
     def plant(k: int, x: Array, u: Array) -> Any:
-        with scope(artifact._x64):
+        with scope(artifact._problem.model.lowered.x64):
             return advance(x, u, _checks.flatten(schedule.parameters(k)))
 
     return plant

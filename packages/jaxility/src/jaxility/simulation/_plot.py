@@ -2,6 +2,7 @@
 
 import io
 import math
+import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -43,6 +44,7 @@ def plot(run: "Simulation", path: PathLike) -> Path:
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(max(4.2 * columns, 7.5), 1.45 * rows + 1), layout="constrained")
     panels = figure.subplots(rows, columns, sharex=True, squeeze=False).T.ravel()
+    names = run._manifest.robot.state_names + run._manifest.robot.input_names
     failed = [k for k, status in enumerate(run.status) if status != "ok"]
 
     for index, panel in enumerate(panels[:count]):
@@ -59,7 +61,7 @@ def plot(run: "Simulation", path: PathLike) -> Path:
                 panel.axhline(side[i], color=_BOUND, linestyle=":")
         place = panel.get_xaxis_transform()
         panel.plot(time[failed], np.zeros(len(failed)), "|", color=_FAILURE, transform=place)
-        panel.set_ylabel(f"{'x' if is_state else 'u'}[{i}]")
+        panel.set_ylabel(textwrap.fill(names[index], 16), parse_math=False)
         panel.spines[["top", "right"]].set_visible(False)
         panel.margins(x=0, y=0.1)
         if index % rows == rows - 1 or index == count - 1:

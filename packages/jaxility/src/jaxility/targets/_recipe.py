@@ -36,7 +36,8 @@ def recipe_for(
     """Builds the library from `src/`, and a program from each other folder that is present."""
     machine = target.gcc_flags if toolchain == "gcc" else _zig_flags(target)
     firmware = target.system == "bare-metal"
-    flags = (*machine, *C_FLAGS, "-Werror", "-g0")
+    # Which GCC a user has varies, and a newer one's new warning must not stop their build.
+    flags = (*machine, *C_FLAGS, *(["-Werror"] if toolchain == "zig" else []), "-g0")
     flags += FIRMWARE_C_FLAGS if firmware else ("-fPIC", "-fvisibility=hidden")
 
     commands: list[Command] = []

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 
 from jaxility._checks import Array
 from jaxility.templates._model import Model
+from jaxility.templates._terms import Terms
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -10,13 +11,15 @@ class Problem:
     """An optimal control problem, checked and ready for a back end. Templates make these.
 
     Minimise  sum dt/2 (|x - x_ref|²_Q + |u - u_ref|²_R) + 1/2 |x_N - x_ref|²_Q_terminal
-    over `horizon` samples of the model, within the bounds.
+    over `horizon` samples of the model, within the bounds. `terms`, if there are any, generalise
+    the errors and add costs and constraints.
     """
 
     name: str
     template: str
     model: Model
     parameters: Mapping[str, Array]
+    """The robot's come first."""
     horizon: int
     iterations: int
     tolerance: float | None
@@ -29,6 +32,9 @@ class Problem:
     x_max: Array
     u_min: Array
     u_max: Array
+    x_l1: Array
+    x_l2: Array
+    terms: Terms | None
     operating_point: tuple[Array, Array] | None = None
 
     @property

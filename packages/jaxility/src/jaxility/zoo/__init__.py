@@ -1,13 +1,24 @@
-"""Ready-made robots. Each brings options for every template, and a scenario."""
+"""Ready-made robots. Each brings its own options and scenario."""
+
+from collections.abc import Callable
 
 from jaxility._names import choose
 from jaxility.robot import Robot
+from jaxility.zoo._arm6 import arm6
 from jaxility.zoo._cartpole import cartpole
+from jaxility.zoo._crazyflie import crazyflie
 from jaxility.zoo._quadrotor import quadrotor
+from jaxility.zoo._quadruped import quadruped
 
 __all__ = ["load", "names"]
 
-_ROBOTS = {"cartpole": cartpole, "quadrotor": quadrotor}
+_ROBOTS: dict[str, Callable[[], Robot]] = {
+    "cartpole": cartpole,
+    "quadrotor": quadrotor,
+    "crazyflie": crazyflie,
+    "arm6": arm6,
+    "quadruped": quadruped,
+}
 
 
 def names() -> tuple[str, ...]:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxility._scenario import Scenario
-from jaxility.zoo._preset import PresetRobot
+from jaxility.robot import Robot
+from jaxility.zoo._preset import Preset
 
 CART_MASS, BOB_MASS, LENGTH, GRAVITY = 1.0, 0.1, 0.8, 9.81
 
@@ -22,8 +23,8 @@ def dynamics(x: jax.Array, u: jax.Array) -> jax.Array:
     )
 
 
-class Cartpole(PresetRobot):
-    def options(self) -> dict[str, Any]:
+class Cartpole(Preset, Robot):
+    def options(self, template: str) -> dict[str, Any]:
         return {"Q": [2000, 2000, 0.02, 0.02], "R": 0.02}
 
     def scenario(self, template: str) -> Scenario:
@@ -34,4 +35,14 @@ class Cartpole(PresetRobot):
 
 
 def cartpole() -> Cartpole:
-    return Cartpole("cartpole", dynamics, nx=4, nu=1, dt=0.05, u_min=-80, u_max=80)
+    return Cartpole(
+        "cartpole",
+        dynamics,
+        nx=4,
+        nu=1,
+        dt=0.05,
+        u_min=-80,
+        u_max=80,
+        state_names=["position", "angle", "speed", "angular speed"],
+        input_names=["force"],
+    )

@@ -3,6 +3,7 @@
 State: position, attitude quaternion (w, x, y, z), world velocity, body rates. Input: four thrusts.
 """
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -10,29 +11,35 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxility._scenario import Scenario
-from jaxility.zoo._preset import PresetRobot
+from jaxility.robot._robot import BASE_POSE, BASE_VELOCITY, Robot
+from jaxility.zoo._preset import Preset
 
-MASS, GRAVITY, ARM, YAW_PER_THRUST = 1.0, 9.81, 0.12, 0.016
-INERTIA = np.array([0.01, 0.01, 0.018])
-MIXER = np.array([[-1, -1, 1, 1], [-1, 1, 1, -1], [-1, 1, -1, 1]]) * np.array(
-    [[ARM], [ARM], [YAW_PER_THRUST]]
-)
+MASS, GRAVITY = 1.0, 9.81
 HOVER = np.eye(13)[3]
+STATES, THRUSTS = BASE_POSE + BASE_VELOCITY, [f"thrust {rotor}" for rotor in (1, 2, 3, 4)]
 
 
-def dynamics(x: jax.Array, u: jax.Array) -> jax.Array:
-    (qw, qx, qy, qz), velocity, rate = x[3:7], x[7:10], x[10:]
-    turning = jnp.array([[-qx, -qy, -qz], [qw, -qz, qy], [qz, qw, -qx], [-qy, qx, qw]]) @ (rate / 2)
-    up = jnp.array([2 * (qx * qz + qw * qy), 2 * (qy * qz - qw * qx), 1 - 2 * (qx**2 + qy**2)])
-    acceleration = up * (u.sum() / MASS) - np.array([0, 0, GRAVITY])
-    # Euler's equations, for a diagonal inertia.
-    coupling = (np.roll(INERTIA, -1) - np.roll(INERTIA, -2)) / INERTIA
-    spin_up = (MIXER / INERTIA[:, None]) @ u + coupling * jnp.roll(rate, -1) * jnp.roll(rate, -2)
-    return jnp.concatenate([velocity, turning, acceleration, spin_up])
+def multirotor(
+    mass: float, diagonal_inertia: Sequence[float], arm: float, yaw_per_thrust: float
+) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    """`arm` is each rotor's distance from the body's x and y axes."""
+    inertia, signs = np.array(diagonal_inertia), [[-1, -1, 1, 1], [-1, 1, 1, -1], [-1, 1, -1, 1]]
+    mixer = signs * (np.array([arm, arm, yaw_per_thrust]) / inertia)[:, None]
+    coupling = (np.roll(inertia, -1) - np.roll(inertia, -2)) / inertia  # from Euler's equations
+
+    def dynamics(x: jax.Array, u: jax.Array) -> jax.Array:
+        (qw, qx, qy, qz), velocity, rate = x[3:7], x[7:10], x[10:]
+        turn = jnp.array([[-qx, -qy, -qz], [qw, -qz, qy], [qz, qw, -qx], [-qy, qx, qw]])
+        up = jnp.array([2 * (qx * qz + qw * qy), 2 * (qy * qz - qw * qx), 1 - 2 * (qx**2 + qy**2)])
+        acceleration = up * (u.sum() / mass) - np.array([0, 0, GRAVITY])
+        spin_up = mixer @ u + coupling * jnp.roll(rate, -1) * jnp.roll(rate, -2)
+        return jnp.concatenate([velocity, turn @ (rate / 2), acceleration, spin_up])
+
+    return dynamics
 
 
-class Quadrotor(PresetRobot):
-    def options(self) -> dict[str, Any]:
+class Quadrotor(Preset, Robot):
+    def options(self, template: str) -> dict[str, Any]:
         Q = np.repeat([100, 10, 10, 1], [3, 4, 3, 3])
         return {"Q": Q, "R": 1, "x_ref": HOVER, "u_ref": [MASS * GRAVITY / 4] * 4}
 
@@ -44,4 +51,15 @@ class Quadrotor(PresetRobot):
 
 
 def quadrotor() -> Quadrotor:
-    return Quadrotor("quadrotor", dynamics, nx=13, nu=4, dt=0.05, u_min=0, u_max=5)
+    dynamics = multirotor(MASS, (0.01, 0.01, 0.018), arm=0.12, yaw_per_thrust=0.016)
+    return Quadrotor(
+        "quadrotor",
+        dynamics,
+        nx=13,
+        nu=4,
+        dt=0.05,
+        u_min=0,
+        u_max=5,
+        state_names=STATES,
+        input_names=THRUSTS,
+    )

@@ -11,6 +11,8 @@ from jaxility.runtime._text import literal
 
 # A compiler's time grows faster than a function's length, so long ones are cut into parts.
 PART_LENGTH = 1000
+_UNIFORM = "weights"
+"""The one input that is the same in every lane."""
 
 _UNARY = (
     "sqrt exp expm1 log log1p tan asin acos atan sinh cosh tanh asinh acosh atanh erf floor ceil"
@@ -60,7 +62,8 @@ def _statements(function: ca.Function) -> list[_Statement]:
         op = function.instruction_id(k)
         reads, writes = function.instruction_input(k), function.instruction_output(k)
         if op == ca.OP_INPUT:
-            registers[writes[0]] = f"{inputs[reads[0]]}[{reads[1]}]"
+            entry = f"{inputs[reads[0]]}[{reads[1]}]"
+            registers[writes[0]] = f"splat({entry})" if inputs[reads[0]] == _UNIFORM else entry
         elif op == ca.OP_CONST:
             value = function.instruction_constant(k)
             registers[writes[0]] = f"splat((real){'NAN' if math.isnan(value) else literal(value)})"
@@ -96,7 +99,10 @@ def c_function(name: str, function: ca.Function) -> tuple[str, int]:
     """The definition of `name(inputs..., outputs..., scratch)`, and how much scratch it needs."""
     statements = _statements(function)
     names = [*function.name_in(), *function.name_out(), "scratch"]
-    parameters = [f"{'const ' * (n in function.name_in())}vec *restrict {n}" for n in names]
+    parameters = [
+        f"{'const ' * (n in function.name_in())}{'real' if n == _UNIFORM else 'vec'} *restrict {n}"
+        for n in names
+    ]
     parts = [statements[i : i + PART_LENGTH] for i in range(0, len(statements), PART_LENGTH)]
 
     last_use = {value: i for i, part in enumerate(parts) for s in part for value in s.operands}

@@ -1,4 +1,4 @@
-/* The life cycle, the control step with its fall-backs, and the results. */
+/* The life cycle, and the control step with its fall-backs. */
 #include "solver.h"
 
 typedef char the_solver_fits_its_workspace[sizeof(solver) <= CTL_WORKSPACE_SIZE ? 1 : -1];
@@ -11,12 +11,20 @@ int ctl_init(ctl_workspace *workspace) {
     ((solver *)workspace)->magic = MAGIC;
 
     const settings *d = &ctl_default_settings;
-    const bool refused = ctl_set_weights(workspace, d->Q, d->R, d->Q_terminal) ||
-                         ctl_set_state_bounds(workspace, d->x_min, d->x_max) ||
-                         ctl_set_input_bounds(workspace, d->u_min, d->u_max) ||
-                         ctl_set_state_reference(workspace, CTL_ALL_STAGES, d->x_ref) ||
-                         ctl_set_input_reference(workspace, CTL_ALL_STAGES, d->u_ref) ||
-                         ctl_set_parameters(workspace, d->parameters);
+    bool refused = ctl_set_weights(workspace, d->Q, d->R, d->Q_terminal) ||
+                   ctl_set_state_bounds(workspace, d->x_min, d->x_max) ||
+                   ctl_set_input_bounds(workspace, d->u_min, d->u_max) ||
+                   ctl_set_constraint_bounds(workspace, d->h_min, d->h_max) ||
+                   ctl_set_state_penalties(workspace, d->x_l1, d->x_l2) ||
+                   ctl_set_constraint_penalties(workspace, d->h_l1, d->h_l2) ||
+                   ctl_set_state_reference(workspace, CTL_ALL_STAGES, d->x_ref) ||
+                   ctl_set_input_reference(workspace, CTL_ALL_STAGES, d->u_ref) ||
+                   ctl_set_parameters(workspace, CTL_ALL_STAGES, d->parameters);
+    for (int i = 0; i < CTL_COSTS; ++i) {
+        const int offset = costs[i].offset;
+        refused |= ctl_set_cost_weights(workspace, i, &d->weights[offset],
+                                        &d->terminal_weights[offset]) != CTL_OK;
+    }
     if (refused) {
         ctl_destroy(workspace);
         return CTL_BAD_ARGUMENT;
@@ -29,7 +37,7 @@ int ctl_reset(ctl_workspace *workspace) {
     if (!s) {
         return CTL_NOT_INITIALISED;
     }
-    s->warm = s->prepared = false;
+    s->warm = s->prepared = s->has_applied = false;
     return CTL_OK;
 }
 
@@ -42,10 +50,6 @@ int ctl_destroy(ctl_workspace *workspace) {
     return CTL_OK;
 }
 
-INLINE real bounded_input(const solver *s, const real *z, int input) {
-    return clip(z[U0 + input], s->lower[U0 + input], s->upper[U0 + input]);
-}
-
 static void start_afresh(solver *s, const real *x) {
     for (int k = 0; k <= HORIZON; ++k) {
         stage *here = &s->stages[k];
@@ -55,18 +59,24 @@ static void start_afresh(solver *s, const real *x) {
         }
     }
     memset(s->active, 0, sizeof s->active);
-    s->warm = s->state_bounds_active = false;
+    s->warm = s->constrained = false;
     s->prepare_status = ctl_prepare_plan(s);
 }
 
-/* Whether the plan was made for a state wildly unlike this one, as after a glitch in a sensor. */
+/* Whether the plan was made for a state unlike this one, as after a glitch in a sensor. A wild jump
+ * says so alone. So does one that the plan's own motion cannot explain, if the last step left the
+ * plan far from the dynamics: a second such step would compound the error. */
 static bool plan_is_foreign(const solver *s, const real *x) {
     real jump = 0, size = 1;
-    for (int i = 0; i < NX; ++i) {
-        jump += absolute(x[i] - s->stages[0].z[i]);
+    bool unexplained = false;
+    for (int i = 0; i < CTL_NX; ++i) {
+        const real from = s->stages[0].z[i], to = s->stages[1].z[i];
+        const real beyond = absolute(x[i] - (from + to) / 2) - absolute(to - from);
+        unexplained |= beyond > (real)0.2;
+        jump += absolute(x[i] - from);
         size += absolute(x[i]);
     }
-    return jump > 10 * size;
+    return jump > 10 * size || (unexplained && s->gap > (real)1e-3);
 }
 
 int ctl_prepare(ctl_workspace *workspace) {
@@ -81,19 +91,20 @@ int ctl_prepare(ctl_workspace *workspace) {
     return s->warm ? s->prepare_status : CTL_OK;
 }
 
-int ctl_feedback(ctl_workspace *workspace, const real *x, real *u) {
+int ctl_feedback(ctl_workspace *workspace, const real *measured, real *u) {
     solver *s = solver_of(workspace);
-    if (!s || !x || !u) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
+    if (!s || !measured || !u) {
+        return refusal(s);
     }
+    real x[NX];
+    whole_state(s, measured, x);
     s->sqp_iterations = s->qp_iterations = 0;
 
     int status = CTL_INVALID_STATE;
     if (all_finite(x, NX)) {
+        ctl_prepare(workspace);
         const bool warm = s->warm && !plan_is_foreign(s, x);
-        if (warm) {
-            ctl_prepare(workspace);
-        } else {
+        if (!warm) {
             start_afresh(s, x);
         }
         status = ctl_improve_plan(s, x);
@@ -113,61 +124,13 @@ int ctl_feedback(ctl_workspace *workspace, const real *x, real *u) {
 
     const real *source = s->warm ? s->stages[s->plan_age].z : s->stages[0].reference;
     for (int input = 0; input < NU; ++input) {
-        u[input] = bounded_input(s, source, input);
+        u[input] = s->applied[input] = bounded_input(s, source, input);
     }
+    s->has_applied = true;
     s->warm &= has_plan(status) || status == CTL_INVALID_STATE;
     return status;
 }
 
 int ctl_step(ctl_workspace *workspace, const real *x, real *u) {
     return ctl_feedback(workspace, x, u);
-}
-
-int ctl_get_predicted_state(const ctl_workspace *workspace, int k, real *x) {
-    const solver *s = solver_of(workspace);
-    if (!s || !x || k < 0 || k > HORIZON) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
-    }
-    memcpy(x, s->stages[k].z, NX * sizeof(real));
-    return CTL_OK;
-}
-
-int ctl_get_predicted_input(const ctl_workspace *workspace, int k, real *u) {
-    const solver *s = solver_of(workspace);
-    if (!s || !u || k < 0 || k >= HORIZON) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
-    }
-    for (int input = 0; input < NU; ++input) {
-        u[input] = bounded_input(s, s->stages[k].z, input);
-    }
-    return CTL_OK;
-}
-
-int ctl_get_cost(const ctl_workspace *workspace, real *cost) {
-    const solver *s = solver_of(workspace);
-    if (!s || !cost) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
-    }
-    *cost = ctl_plan_cost(s);
-    return CTL_OK;
-}
-
-int ctl_get_iterations(const ctl_workspace *workspace, int *sqp, int *qp) {
-    const solver *s = solver_of(workspace);
-    if (!s || !sqp || !qp) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
-    }
-    *sqp = s->sqp_iterations;
-    *qp = s->qp_iterations;
-    return CTL_OK;
-}
-
-int ctl_predict(ctl_workspace *workspace, const real *x, const real *u, real *next, real *A,
-                real *B) {
-    solver *s = solver_of(workspace);
-    if (!s || !x || !u || !next || !A != !B) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
-    }
-    ctl_predict_once(s, x, u, next, A, B);
-    return CTL_OK;
 }

@@ -1,8 +1,9 @@
 /* Mehrotra's predictor-corrector method for the QP, on the Riccati recursion.
  *
- * Each bound has a slack and a dual:  margin(dz) + give * dual = slack >= 0,  dual >= 0.
- * `give` is zero for a hard bound. In the relaxed problem state bounds give, which makes them
- * quadratic penalties.
+ * Each bound has a slack and a dual:  margin(dz) + give * dual + excess = slack >= 0,  dual >= 0.
+ * A hard bound has neither give nor excess. A quadratic penalty is a give of 1 / l2, which is also
+ * how hard bounds are relaxed. An L1 penalty has excess >= 0 and l1 + l2 excess - dual = spare >=
+ * 0. `guard` is more give in the Newton matrix alone, so that rounding cannot swamp H.
  */
 #include "solver.h"
 
@@ -11,201 +12,259 @@
 /* Enough when rounding has stopped further progress. */
 #define LOOSE_TOLERANCE BY_PRECISION(1e-5, 3e-3)
 
-typedef struct {
-    real give;
-    real guard; /* more give, in the Newton matrix alone, so that rounding cannot swamp H */
-    int count;
-} method;
-
-/* The first stage's state is given, and the last stage has no input. */
-INLINE int first_bound(const solver *s, int k) {
-    return k == 0 ? s->state_bounds : 0;
+INLINE bool has_excess(const bound *b) {
+    return b->l1 > 0 && !is_hard(b);
 }
-
-INLINE int end_bound(const solver *s, int k) {
-    return k == HORIZON ? s->state_bounds : s->all_bounds;
-}
-
-#define FOR_EACH_BOUND(s, k, i)                                                                    \
-    for (int k = 0; k <= HORIZON; ++k)                                                             \
-        for (int i = first_bound(s, k), end = end_bound(s, k); i < end; ++i)
 
 INLINE real value(const solver *s, int k, int j) {
     return s->stages[k].z[j] + s->qp[k].step[j];
 }
 
-INLINE real margin(const solver *s, int k, int i) {
-    const bound *b = &s->bounds[i];
+INLINE real margin(const solver *s, int k, const bound *b) {
     return b->sign * ((s->stages[k].z[b->slot] - b->limit) + s->qp[k].step[b->slot]);
 }
 
-INLINE real residual(const solver *s, const method *m, int k, int i) {
-    const barrier *t = &s->barriers[k][i];
-    return margin(s, k, i) - t->slack + (i < s->state_bounds ? m->give * t->dual : 0);
+INLINE real residual(const solver *s, int k, const bound *b, const barrier *t) {
+    return margin(s, k, b) - t->slack + b->give * t->dual + t->excess;
 }
 
-/* The reciprocal of the slack, as the Newton matrix sees it. */
-INLINE real reciprocal(const solver *s, const method *m, int k, int i) {
-    const barrier *t = &s->barriers[k][i];
-    return 1 / (t->slack + (i < s->state_bounds ? (m->give + m->guard) * t->dual : 0));
+INLINE real excess_scale(const bound *b, const barrier *t) {
+    return 1 / (b->l2 * t->excess + t->spare);
 }
 
-/* Start from the optimum without bounds, with duals of the size that its violations call for. */
-static bool start(solver *s, method *m) {
+/* Roughly, the second derivative of the optimal cost by this slot. */
+static real resistance(const solver *s, int k, int j) {
+    const stage *here = &s->stages[k];
+    if (NH == 0 || j < NZ) {
+        const real own = j < U0 ? here->P[j][j] : 1 / here->inverse[j - U0];
+        return at_least(own, s->stiffness * (real)1e-6);
+    }
+    real yield = 0;
+    for (int e = row_start[j - NZ]; e < row_start[j - NZ + 1]; ++e) {
+        const int v = row_slot[e];
+        const real own = v < U0 ? here->P[v][v] : 1 / here->inverse[v - U0];
+        yield += here->C[e] * here->C[e] / at_least(own, s->stiffness * (real)1e-6);
+    }
+    return 1 / at_least(yield, (real)1e-3 / s->stiffness);
+}
+
+/* The largest squared length of this slot's gradient. */
+static real steepness(const solver *s, int j) {
+    real most = j < NZ ? 1 : EPSILON;
+    for (int k = 0; NH > 0 && j >= NZ && k <= HORIZON; ++k) {
+        real square = 0;
+        for (int e = row_start[j - NZ]; e < row_start[j - NZ + 1]; ++e) {
+            square += s->stages[k].C[e] * s->stages[k].C[e];
+        }
+        most = at_least(most, square);
+    }
+    return most;
+}
+
+/* Start from the optimum without bounds, with duals of the size that its violations call for.
+ * Returns how many pairs of a slack and a dual there are, or -1 if the factorisation fails. */
+static int start(solver *s, bool relaxed) {
     memset(s->active, 0, sizeof s->active);
     ctl_reset_curvature(s);
     if (!ctl_riccati_factor(s, s->qp, HORIZON - 1)) {
-        return false;
+        return -1;
     }
     ctl_riccati_forward(s, s->qp, false);
+    for (int i = 0; i < s->first_on_input; ++i) {
+        bound *b = &s->bounds[i];
+        b->give = b->l1 == 0 ? 1 / b->l2 : relaxed && is_hard(b) ? 1 / relaxation_weight(s) : 0;
+        b->guard = BY_PRECISION(1e-13, 1e-5) * steepness(s, b->slot) / s->stiffness;
+    }
 
-    real product = 0;
+    int pairs = 0;
+    real product = s->stiffness * TOLERANCE * TOLERANCE, soft_product = 0;
     FOR_EACH_BOUND(s, k, i) {
-        const int j = s->bounds[i].slot;
-        const real curvature = j < U0 ? s->stages[k].P[j][j] : 1 / s->stages[k].inverse[j - U0];
-        const real violation = at_least(-margin(s, k, i), 0);
-        s->barriers[k][i].dual = at_least(curvature, s->stiffness * (real)1e-6);
-        const real price = j < U0 && m->give > 0 ? 1 / m->give : 0;
-        product = at_least(product, (s->barriers[k][i].dual + price) * violation * violation);
-        ++m->count;
+        const bound *b = &s->bounds[i];
+        const real v = at_least(-margin(s, k, b), 0), own = resistance(s, k, b->slot);
+        const real price = has_excess(b) ? b->l1 + b->l2 * v : b->give > 0 ? v / b->give : 0;
+        s->barriers[k][i] = (barrier){.dual = own};
+        product = at_least(product, own * v * v);
+        soft_product = at_least(soft_product, price * v);
+        pairs += 1 + has_excess(b);
     }
-    product = at_least(product, s->stiffness * TOLERANCE * TOLERANCE);
-    FOR_EACH_BOUND(s, k, i) {
-        barrier *t = &s->barriers[k][i];
-        const real size = 1 + absolute(margin(s, k, i));
-        const real reach =
-            at_most(LIBM(sqrt)(product / t->dual), m->give > 0 ? size : (real)INFINITY);
-        t->slack = at_least(margin(s, k, i), reach);
-        t->dual = product / t->slack;
-    }
-    return true;
-}
-
-/* The Newton system's gradient but for the bounds. It has no gaps, as the start has none. */
-static void measure_residuals(solver *s) {
-    for (int k = 0; k <= HORIZON; ++k) {
-        const stage *here = &s->stages[k];
-        const terms *qp = &s->qp[k];
-        terms *newton = &s->newton[k];
-        times_hessian(s, k, qp->step, newton->gradient);
-        for (int j = 0; j < NZ; ++j) {
-            newton->gradient[j] += qp->gradient[j] + here->curvature[j] * qp->step[j];
-        }
-    }
-}
-
-/* Complete the Newton step, whose dual_step holds its right-hand side, and find its room. */
-static real finish_step(solver *s, const method *m) {
-    ctl_riccati_forward(s, s->newton, false);
-    real crowding = 0;
     FOR_EACH_BOUND(s, k, i) {
         const bound *b = &s->bounds[i];
         barrier *t = &s->barriers[k][i];
-        const real move = b->sign * s->newton[k].step[b->slot];
-        t->dual_step -= t->dual * move * reciprocal(s, m, k, i);
-        t->slack_step = move + residual(s, m, k, i);
-        if (i < s->state_bounds) {
-            t->slack_step += (m->give + m->guard) * t->dual_step;
+        const real room = margin(s, k, b), total = at_least(product, soft_product);
+        const real most = at_least(LIBM(sqrt)(product / t->dual), 1 + absolute(room));
+        t->slack = at_least(room, at_most(LIBM(sqrt)(total / t->dual), most));
+        t->dual = total / t->slack;
+        if (has_excess(b)) {
+            t->dual = at_most(t->dual, (b->l1 + b->l2 * t->slack) / 2);
+            t->slack = total / t->dual;
+            /* The root of  excess * (l1 + l2 excess - dual) = total. */
+            const real rest = b->l1 - t->dual, root = LIBM(sqrt)(rest * rest + 4 * b->l2 * total);
+            t->excess = rest > 0 ? 2 * total / (rest + root) : (root - rest) / (2 * b->l2);
+            t->spare = total / t->excess;
         }
-        crowding = at_least(crowding, -t->slack_step / t->slack);
-        crowding = at_least(crowding, -t->dual_step / t->dual);
     }
-    return crowding > 0 ? 1 / crowding : 2;
+    return pairs;
 }
 
-/* Factor the Newton matrix, for a step that aims straight at the solution. */
-static bool factor_predictor(solver *s, const method *m) {
+/* Set the steps to what they would be if z stood still, aiming the two products at these values. */
+INLINE void aim(const solver *s, int k, const bound *b, barrier *t, real product, real other) {
+    if (has_excess(b)) {
+        const real spare = b->l1 + b->l2 * t->excess - t->dual;
+        t->excess_step = (other - t->excess * spare) * excess_scale(b, t);
+        t->spare_step = other;
+    }
+    const real standing = t->slack + residual(s, k, b, t) + t->excess_step;
+    t->dual_step = (product - t->dual * standing) * t->scale;
+}
+
+/* Factor the Newton matrix, for a step that aims straight at the solution. The system has no gaps,
+ * as the start has none. */
+static bool factor_predictor(solver *s) {
     ctl_reset_curvature(s);
-    measure_residuals(s);
+    for (int k = 0; k <= HORIZON; ++k) {
+        const terms *qp = &s->qp[k];
+        real *gradient = s->newton[k].gradient;
+        times_hessian(s, k, qp->step, gradient);
+        for (int j = 0; j < NZ; j += LANES) {
+            const vec damped = load(&s->stages[k].curvature[j]) * load(&qp->step[j]);
+            store(&gradient[j], load(&gradient[j]) + load(&qp->gradient[j]) + damped);
+        }
+        memset(&gradient[NZ], 0, (SLOTS - NZ) * sizeof(real));
+    }
     s->curved = true;
     FOR_EACH_BOUND(s, k, i) {
         const bound *b = &s->bounds[i];
         barrier *t = &s->barriers[k][i];
-        const real weight = t->dual * reciprocal(s, m, k, i);
-        t->dual_step = -weight * (t->slack + residual(s, m, k, i));
-        s->stages[k].curvature[b->slot] += weight;
+        const real give = has_excess(b) ? t->excess * excess_scale(b, t) : b->give;
+        t->scale = 1 / (t->slack + (give + b->guard) * t->dual);
+        aim(s, k, b, t, 0, 0);
+        s->stages[k].curvature[b->slot] += t->dual * t->scale;
         s->newton[k].gradient[b->slot] -= b->sign * (t->dual + t->dual_step);
     }
     return ctl_riccati_factor(s, s->newton, HORIZON - 1);
 }
 
+/* Shorten `room` to where this positive number would reach zero. */
+INLINE real before_zero(real room, real number, real step) {
+    return number + room * step < 0 ? -number / step : room;
+}
+
+/* Complete the Newton step, and find how far it can go, up to twice its length. */
+static real finish_step(solver *s) {
+    ctl_riccati_forward(s, s->newton, false);
+    real room = 2;
+    FOR_EACH_BOUND(s, k, i) {
+        const bound *b = &s->bounds[i];
+        barrier *t = &s->barriers[k][i];
+        const real move = b->sign * s->newton[k].step[b->slot];
+        t->dual_step -= t->dual * move * t->scale;
+        if (has_excess(b)) {
+            t->excess_step += t->excess * excess_scale(b, t) * t->dual_step;
+            t->spare_step = (t->spare_step - t->spare * t->excess_step) / t->excess - t->spare;
+            room = before_zero(room, t->excess, t->excess_step);
+            room = before_zero(room, t->spare, t->spare_step);
+        }
+        t->slack_step =
+            move + residual(s, k, b, t) + t->excess_step + (b->give + b->guard) * t->dual_step;
+        room = before_zero(room, t->slack, t->slack_step);
+        room = before_zero(room, t->dual, t->dual_step);
+    }
+    return room;
+}
+
 /* Aim instead at the central path, as far along it as the predictor could reach. */
-static void aim_corrector(solver *s, const method *m, real room) {
+static void aim_corrector(solver *s, int pairs, real room) {
     const real length = at_most(room, 1);
     real now = 0, then = 0;
     FOR_EACH_BOUND(s, k, i) {
         const barrier *t = &s->barriers[k][i];
-        now += t->slack * t->dual;
-        then += (t->slack + length * t->slack_step) * (t->dual + length * t->dual_step);
+        now += t->slack * t->dual + t->excess * t->spare;
+        then += (t->slack + length * t->slack_step) * (t->dual + length * t->dual_step) +
+                (t->excess + length * t->excess_step) * (t->spare + length * t->spare_step);
     }
-    const real ratio = then / now, target = ratio * ratio * then / (real)m->count;
+    const real ratio = then / now, target = ratio * ratio * then / (real)pairs;
     FOR_EACH_BOUND(s, k, i) {
         const bound *b = &s->bounds[i];
         barrier *t = &s->barriers[k][i];
-        const real scale = reciprocal(s, m, k, i);
         /* A slack lost in the rounding of its variable would block every later step. */
         const real width = s->upper[b->slot] - s->lower[b->slot];
         const real least = t->dual * at_most(8 * EPSILON * (1 + absolute(b->limit)), width / 4);
-        const real change =
-            (at_least(target, least) - length * t->slack_step * t->dual_step) * scale;
-        t->dual_step = change - t->dual * scale * (t->slack + residual(s, m, k, i));
-        s->newton[k].gradient[b->slot] -= b->sign * change;
+        const real product = at_least(target, least) - length * t->slack_step * t->dual_step;
+        real other = 0, change = product;
+        if (has_excess(b)) {
+            other = at_least(target, 8 * EPSILON * t->excess * t->dual) -
+                    length * t->excess_step * t->spare_step;
+            change -= t->dual * other * excess_scale(b, t);
+        }
+        aim(s, k, b, t, product, other);
+        s->newton[k].gradient[b->slot] -= b->sign * change * t->scale;
     }
     ctl_riccati_backward(s, s->newton);
 }
 
 static void advance(solver *s, real length) {
     for (int k = 0; k <= HORIZON; ++k) {
-        for (int j = 0; j < NZ; ++j) {
-            s->qp[k].step[j] += length * s->newton[k].step[j];
+        real *step = s->qp[k].step;
+        for (int j = 0; j < SLOTS; j += LANES) {
+            store(&step[j], load(&step[j]) + length * load(&s->newton[k].step[j]));
         }
     }
     FOR_EACH_BOUND(s, k, i) {
         barrier *t = &s->barriers[k][i];
         t->slack += length * t->slack_step;
         t->dual += length * t->dual_step;
+        t->excess += length * t->excess_step;
+        t->spare += length * t->spare_step;
     }
 }
 
 /* How far the solution is, relative to each variable. The predictor's step measures that, provided
  * that it can be taken nearly whole. */
-static real distance(const solver *s, const method *m, real room) {
-    real worst = room > (real)0.5 ? 0 : 1;
+static real distance(const solver *s, real room) {
+    real worst = room > (real)0.4 ? 0 : 1;
     for (int k = 0; k <= HORIZON; ++k) {
         for (int j = 0; j < NZ; ++j) {
-            const real part = absolute(s->newton[k].step[j]) / (1 + absolute(value(s, k, j)));
-            worst = part <= worst ? worst : part;
+            const real step = absolute(s->newton[k].step[j]), size = 1 + absolute(value(s, k, j));
+            if (!(step <= worst * size)) {
+                worst = step / size;
+            }
         }
     }
-    FOR_EACH_BOUND(s, k, i) {
-        const real size = 1 + absolute(value(s, k, s->bounds[i].slot)) + s->barriers[k][i].slack;
-        worst = at_least(worst, absolute(residual(s, m, k, i)) / size);
+    if (worst < LOOSE_TOLERANCE) {
+        FOR_EACH_BOUND(s, k, i) {
+            const bound *b = &s->bounds[i];
+            const barrier *t = &s->barriers[k][i];
+            const real size = 1 + absolute(value(s, k, b->slot)) + t->slack;
+            worst = at_least(worst, absolute(residual(s, k, b, t)) / size);
+        }
     }
     return worst;
 }
 
-/* Farkas: the duals weight the state bounds into one inequality. If no input within its bounds
+/* Farkas: the duals weight the hard constraints into one inequality. If no input within its bounds
  * can meet that one, none meets them all. */
 static bool proves_infeasible(const solver *s) {
     real costate[NX] = {0}, best = 0, size = 0;
-    for (int k = HORIZON; k > 0; --k) {
-        for (int i = 0; i < s->state_bounds; ++i) {
+    for (int k = HORIZON; k >= 0; --k) {
+        real slope[SLOTS] = {0};
+        const int end = k < HORIZON ? s->first_on_input : s->first_with_input;
+        for (int i = first_bound(s, k); i < end; ++i) {
             const bound *b = &s->bounds[i];
-            const real dual = s->barriers[k][i].dual;
-            costate[b->slot] += b->sign * dual;
-            best += dual * margin(s, k, i);
+            const real dual = is_hard(b) ? s->barriers[k][i].dual : 0;
+            slope[b->slot] += b->sign * dual;
+            best += dual * margin(s, k, b);
             size += dual * (1 + absolute(b->limit));
         }
-        real slope[NZ] = {0};
-        for (int i = 0; i < NX; ++i) {
-            for (int j = 0; j < NZ; ++j) {
-                slope[j] += costate[i] * s->stages[k - 1].AB[i][j];
+        add_rows(&s->stages[k], &slope[NZ], slope);
+        for (int i = 0; k < HORIZON && i < NX; ++i) {
+            for (int j = 0; j < NZ; j += LANES) {
+                store(&slope[j], load(&slope[j]) + costate[i] * load(&s->stages[k].AB[i][j]));
             }
         }
         memcpy(costate, slope, sizeof costate);
-        for (int j = U0; j < U0 + NU; ++j) {
+        for (int j = U0; k < HORIZON && j < U0 + NU; ++j) {
             /* An open side counts as very far away. */
-            const real u = value(s, k - 1, j), far = (1 + absolute(u)) * BY_PRECISION(1e6, 1e3);
+            const real u = value(s, k, j), far = (1 + absolute(u)) * BY_PRECISION(1e6, 1e3);
             best += slope[j] * clip((slope[j] > 0 ? s->upper[j] : s->lower[j]) - u, -far, far);
         }
     }
@@ -215,13 +274,13 @@ static bool proves_infeasible(const solver *s) {
 /* Hand the bounds that hold to the next QP. A slack that the predictor would close is such a one.
  */
 static void note_active_bounds(solver *s) {
-    s->state_bounds_active = false;
+    s->constrained = false;
     FOR_EACH_BOUND(s, k, i) {
         const bound *b = &s->bounds[i];
         const barrier *t = &s->barriers[k][i];
-        if (t->slack_step * t->dual < t->dual_step * t->slack || margin(s, k, i) < 0) {
-            if (i < s->state_bounds) {
-                s->state_bounds_active = true;
+        if (t->slack_step * t->dual < t->dual_step * t->slack || margin(s, k, b) < 0) {
+            if (i < s->first_on_input) {
+                s->constrained = true;
             } else {
                 s->active[k][b->slot - U0] = b->sign > 0 ? -1 : 1;
             }
@@ -230,34 +289,30 @@ static void note_active_bounds(solver *s) {
 }
 
 int ctl_solve_interior(solver *s, bool relaxed) {
-    method m = {.give = relaxed ? 1 / relaxation_weight(s) : 0,
-                .guard = BY_PRECISION(1e-13, 1e-5) / s->stiffness};
-    if (!start(s, &m)) {
-        return CTL_FACTORISATION_FAILED;
-    }
-    real error = 1;
-    bool factored = true;
-    for (int iteration = 1; m.count > 0; ++iteration) {
+    const int pairs = start(s, relaxed);
+    real error = pairs == 0 ? 0 : 1;
+    bool factored = pairs >= 0;
+    for (int iteration = 1; pairs > 0; ++iteration) {
         ++s->qp_iterations;
-        if (!(factored = factor_predictor(s, &m))) {
+        if (!(factored = factor_predictor(s))) {
             break;
         }
-        const real room = finish_step(s, &m), previous = error;
-        error = distance(s, &m, room);
+        const real room = finish_step(s), previous = error;
+        error = distance(s, room);
         if (error < TOLERANCE || (error < LOOSE_TOLERANCE && error >= previous)) {
             advance(s, at_most(room, 1));
             break;
         }
-        if (!relaxed && room < (real)0.9 && s->state_bounds > 0 && proves_infeasible(s)) {
+        if (!relaxed && room < (real)0.9 && s->first_on_input > 0 && proves_infeasible(s)) {
             return CTL_INFEASIBLE;
         }
         if (iteration == MAX_ITERATIONS || isnan(error)) {
             break;
         }
-        aim_corrector(s, &m, room);
-        advance(s, at_most((real)0.995 * finish_step(s, &m), 1));
+        aim_corrector(s, pairs, room);
+        advance(s, at_most((real)0.995 * finish_step(s), 1));
     }
-    if (m.count > 0 && !(error < LOOSE_TOLERANCE)) {
+    if (!(error < LOOSE_TOLERANCE)) {
         return factored ? CTL_QP_FAILED : CTL_FACTORISATION_FAILED;
     }
     note_active_bounds(s);

@@ -1,4 +1,4 @@
-/* What is generated from the robot. Each lane is another stage of the horizon. */
+/* What is generated from the problem. Each lane is another stage of the horizon. */
 #ifndef MODEL_H
 #define MODEL_H
 
@@ -8,20 +8,33 @@
 void ctl_model_value(const vec *restrict x, const vec *restrict u, const vec *restrict p,
                      vec *restrict f, vec *restrict scratch);
 
-/* f, and the JACOBIAN_ENTRIES entries of df/d(x, u) that are not constant. */
+/* f, and JACOBIAN_ENTRIES entries of df/d(x, u): with LOOPED_CHAIN those that are not zero, row by
+ * row, and otherwise those that are not constant. */
 void ctl_model_jacobian(const vec *restrict x, const vec *restrict u, const vec *restrict p,
                         vec *restrict f, vec *restrict jacobian, vec *restrict scratch);
 
-/* The chain rule through one sample: from the Jacobian at each of its SLOPES evaluations to the
- * entries of [A B] that `structure` marks, row by row. */
+/* Unless LOOPED_CHAIN: from the Jacobian at each of a sample's SLOPES evaluations to the entries of
+ * [A B] that `structure` marks as VARIES, row by row. */
 void ctl_model_chain(const vec *restrict jacobians, vec *restrict entries, vec *restrict scratch);
 
-/* The settings that the controller starts with. */
+/* With TERMS: a stage's cost, and then its NH constraints. */
+void ctl_model_terms(const vec *restrict z, const vec *restrict p, const vec *restrict reference,
+                     const real *restrict weights, vec *restrict out, vec *restrict scratch);
+
+/* Those, then the cost's gradient, the HESSIAN_ENTRIES of the lower triangle of its Gauss-Newton
+ * Hessian, and the ROW_ENTRIES of the constraints' Jacobian. */
+void ctl_model_terms_jacobian(const vec *restrict z, const vec *restrict p,
+                              const vec *restrict reference, const real *restrict weights,
+                              vec *restrict out, vec *restrict scratch);
+
+/* The settings that the controller starts with. An array that could be empty has a spare entry. */
 typedef struct {
-    real Q[NX * NX], R[NU * NU], Q_terminal[NX * NX];
-    real x_min[NX], x_max[NX], u_min[NU], u_max[NU];
-    real x_ref[NX], u_ref[NU];
+    real Q[CTL_NX * CTL_NX], R[NU * NU], Q_terminal[CTL_NX * CTL_NX];
+    real x_min[CTL_NX], x_max[CTL_NX], x_l1[CTL_NX], x_l2[CTL_NX], u_min[NU], u_max[NU];
+    real x_ref[CTL_NX], u_ref[NU];
     real parameters[NP + 1];
+    real weights[COST_WEIGHTS + 1], terminal_weights[COST_WEIGHTS + 1];
+    real h_min[NH + 1], h_max[NH + 1], h_l1[NH + 1], h_l2[NH + 1];
 } settings;
 
 extern const settings ctl_default_settings;

@@ -1,19 +1,18 @@
 /* The QP: a warm-started active set on the input bounds, with an interior point behind it.
  *
  * The active-set method revises every input's bound at once. It usually ends in one pass and then
- * is exact, but it may cycle and knows nothing of state bounds. The interior point covers both.
+ * is exact, but it may cycle and knows no other constraint. The interior point covers both.
  */
 #include "solver.h"
 
 #define ACTIVE_SET_ITERATIONS 12
 
-static bool meets_state_bounds(const solver *s) {
-    for (int i = 0; i < s->state_bounds; ++i) {
+static bool meets_constraints(const solver *s, bool only_hard) {
+    FOR_EACH_CONSTRAINT(s, k, i) {
         const bound *b = &s->bounds[i];
-        for (int k = 1; k <= HORIZON; ++k) {
-            if (b->sign * (s->stages[k].z[b->slot] + s->qp[k].step[b->slot] - b->limit) < 0) {
-                return false;
-            }
+        const real margin = b->sign * (s->stages[k].z[b->slot] + s->qp[k].step[b->slot] - b->limit);
+        if (!(margin >= 0) && (is_hard(b) || !only_hard)) {
+            return false;
         }
     }
     return true;
@@ -24,7 +23,7 @@ static bool solve_active_set(solver *s) {
         ++s->qp_iterations;
         const int last = ctl_riccati_forward(s, s->qp, true);
         if (last < 0) {
-            return meets_state_bounds(s);
+            return s->first_on_input == 0 || meets_constraints(s, false);
         }
         if (!ctl_riccati_factor(s, s->qp, last)) {
             break;
@@ -35,7 +34,7 @@ static bool solve_active_set(solver *s) {
 
 /* The work that does not depend on the first state. */
 int ctl_factor_qp(solver *s) {
-    if (s->state_bounds_active) {
+    if (s->constrained) {
         return CTL_OK;
     }
     if (s->curved || s->damping > 0) {
@@ -46,11 +45,11 @@ int ctl_factor_qp(solver *s) {
 
 /* Leaves the solution in s->qp[].step; with CTL_INFEASIBLE, that of the relaxed problem. */
 int ctl_solve_qp(solver *s) {
-    if (!s->state_bounds_active && solve_active_set(s)) {
+    if (!s->constrained && solve_active_set(s)) {
         return CTL_OK;
     }
     const int status = ctl_solve_interior(s, false);
-    if (status == CTL_OK || s->state_bounds == 0) {
+    if (status == CTL_OK || s->first_on_input == 0) {
         return status;
     }
     /* Bounds that are only just out of reach can exhaust the iterations before there is a proof. */
@@ -58,17 +57,17 @@ int ctl_solve_qp(solver *s) {
     if (relaxed != CTL_OK) {
         return relaxed;
     }
-    return status != CTL_INFEASIBLE && meets_state_bounds(s) ? CTL_OK : CTL_INFEASIBLE;
+    return status != CTL_INFEASIBLE && meets_constraints(s, true) ? CTL_OK : CTL_INFEASIBLE;
 }
 
 /* Remove the barriers from the diagonal of the Hessian, and leave the damping. */
 void ctl_reset_curvature(solver *s) {
-    real diagonal[NZ] = {0};
-    for (int j = 0; j < NX + NU; ++j) {
-        diagonal[slot(j)] = s->damping * s->hessian[j][slot(j)];
-    }
     for (int k = 0; k <= HORIZON; ++k) {
-        memcpy(s->stages[k].curvature, diagonal, sizeof diagonal);
+        real *curvature = s->stages[k].curvature;
+        memset(curvature, 0, sizeof s->stages[k].curvature);
+        for (int j = 0; s->damping > 0 && j < NX + NU; ++j) {
+            curvature[slot(j)] = s->damping * hessian_at(s, k < HORIZON ? k : k - 1)[j][slot(j)];
+        }
     }
     s->curved = s->damping > 0;
 }

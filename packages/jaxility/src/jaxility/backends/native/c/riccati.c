@@ -27,8 +27,37 @@ INLINE real held_step(const solver *s, int k, int input) {
     return limits[U0 + input] - s->stages[k].z[U0 + input];
 }
 
+/* H + C' curvature C. */
+INLINE const hessian_row *bent_hessian(solver *s, int k) {
+#if NH > 0
+    if (s->curved) {
+        const stage *here = &s->stages[k];
+        memcpy(s->bent, here->H, sizeof s->bent);
+        for (int r = 0; r < NH; ++r) {
+            for (int e = row_start[r]; e < row_start[r + 1]; ++e) {
+                const real scaled = here->curvature[NZ + r] * here->C[e];
+                real *row = s->bent[row_slot[e] < U0 ? row_slot[e] : row_slot[e] - U0 + NX];
+                for (int other = row_start[r]; other < row_start[r + 1]; ++other) {
+                    row[row_slot[other]] += scaled * here->C[other];
+                }
+            }
+        }
+        return (const hessian_row *)s->bent;
+    }
+#endif
+    return hessian_at(s, k);
+}
+
+/* gradient + C' (the constraints' own gradient). */
+INLINE void whole_gradient(const solver *s, const terms *rhs, int k, real *gradient) {
+    memcpy(gradient, rhs[k].gradient, NZ * sizeof(real));
+    if (s->curved) {
+        add_rows(&s->stages[k], &rhs[k].gradient[NZ], gradient);
+    }
+}
+
 /* Row j of H + [A B]' P [A B], up to the vector that holds the diagonal. */
-INLINE void hessian_row(const solver *s, const stage *here, int j, vec *row) {
+INLINE void total_row(const hessian_row *H, const stage *here, int j, vec *row) {
     const int last = slot(j) / LANES;
     vec product[XV] = {0};
     UNROLL_SMALL
@@ -42,7 +71,7 @@ INLINE void hessian_row(const solver *s, const stage *here, int j, vec *row) {
     }
     UNROLL_SMALL
     for (int b = 0; b <= last; ++b) {
-        row[b] = load(&s->hessian[j][b * LANES]);
+        row[b] = load(&H[j][b * LANES]);
     }
     LANE(row[last], slot(j) % LANES) += here->curvature[slot(j)];
     UNROLL_SMALL
@@ -57,10 +86,14 @@ INLINE void hessian_row(const solver *s, const stage *here, int j, vec *row) {
 }
 
 /* Row j, less what eliminating the later inputs takes from it. False if it is a bad pivot. */
-INLINE bool factor_row(const solver *s, int k, stage *here, int j, real (*gain)[NZ]) {
+INLINE bool factor_row(const solver *s, int k, const hessian_row *H, stage *here, int j,
+                       real (*gain)[NZ]) {
     const int last = slot(j) / LANES, first = j < NX ? 0 : j - NX + 1;
     vec row[ZV];
-    hessian_row(s, here, j, row);
+    if (NX + NU > 8) {
+        FORGET_MEMORY();
+    }
+    total_row(H, here, j, row);
     UNROLL_SMALL
     for (int input = NU - 1; input >= first; --input) {
         UNROLL_SMALL
@@ -88,16 +121,17 @@ INLINE bool factor_row(const solver *s, int k, stage *here, int j, real (*gain)[
 
 INLINE bool factor_stage(solver *s, int k) {
     stage *here = &s->stages[k];
+    const hessian_row *H = bent_hessian(s, k);
     real gain[NU][NZ];
     bool positive = true;
 #if SPARSE
     /* Unrolled by hand: Clang is ten times slower if it learns j only after the inner loops. */
-#define ROW(j) positive &= (j) >= NX + NU || factor_row(s, k, here, j, gain)
+#define ROW(j) positive &= (j) >= NX + NU || factor_row(s, k, H, here, j, gain)
 #define ROWS(j) ROW(j + 3), ROW(j + 2), ROW(j + 1), ROW(j)
-    ROWS(20), ROWS(16), ROWS(12), ROWS(8), ROWS(4), ROWS(0);
+    ROWS(24), ROWS(20), ROWS(16), ROWS(12), ROWS(8), ROWS(4), ROWS(0);
 #else
     for (int j = NX + NU - 1; j >= 0; --j) {
-        positive &= factor_row(s, k, here, j, gain);
+        positive &= factor_row(s, k, H, here, j, gain);
     }
 #endif
     /* Exact symmetry: unstable dynamics would amplify any skew from stage to stage. */
@@ -115,7 +149,9 @@ INLINE void reduce_stage(solver *s, const terms *rhs, int k) {
     stage *here = &s->stages[k];
     vec costate[XV], gradient[ZV];
     memcpy(costate, here[1].reduced, sizeof costate);
-    memcpy(gradient, rhs[k].gradient, sizeof gradient);
+    real own_gradient[NZ];
+    whole_gradient(s, rhs, k, own_gradient);
+    memcpy(gradient, own_gradient, sizeof gradient);
     vec from_gap[XV] = {0};
     UNROLL_SMALL
     for (int i = 0; i < NX; ++i) {
@@ -160,11 +196,12 @@ NOINLINE void reduce(solver *s, const terms *rhs, int k) {
  * False if the Hessian is not positive definite. */
 bool ctl_riccati_factor(solver *s, const terms *rhs, int last) {
     stage *end = &s->stages[HORIZON];
+    const hessian_row *H = bent_hessian(s, HORIZON);
     for (int i = 0; i < NX; ++i) {
-        memcpy(end->P[i], s->terminal[i], sizeof end->P[i]);
+        memcpy(end->P[i], H[i], sizeof end->P[i]);
         end->P[i][i] += end->curvature[i];
     }
-    memcpy(end->reduced, rhs[HORIZON].gradient, sizeof end->reduced);
+    whole_gradient(s, rhs, HORIZON, end->reduced);
     for (int k = last; k >= 0; --k) {
         if (!factor_stage(s, k)) {
             return false;
@@ -176,7 +213,7 @@ bool ctl_riccati_factor(solver *s, const terms *rhs, int last) {
 
 /* Reduce another right-hand side with the factors at hand. */
 void ctl_riccati_backward(solver *s, const terms *rhs) {
-    memcpy(s->stages[HORIZON].reduced, rhs[HORIZON].gradient, sizeof rhs->gradient);
+    whole_gradient(s, rhs, HORIZON, s->stages[HORIZON].reduced);
     for (int k = HORIZON - 1; k >= 0; --k) {
         reduce(s, rhs, k);
     }
@@ -235,6 +272,15 @@ int ctl_riccati_forward(solver *s, terms *rhs, bool revise) {
         UNROLL_SMALL
         for (int i = 0; i < NX; ++i) {
             rhs[k + 1].step[i] = z[i] = next[i];
+        }
+    }
+    for (int k = 0; NH > 0 && k <= HORIZON; ++k) {
+        for (int r = 0; r < NH; ++r) {
+            real step = 0;
+            for (int e = row_start[r]; e < row_start[r + 1]; ++e) {
+                step += s->stages[k].C[e] * rhs[k].step[row_slot[e]];
+            }
+            rhs[k].step[NZ + r] = step;
         }
     }
     return last;

@@ -1,11 +1,12 @@
-/* The setters. Each checks all that it is given before it changes anything. */
+/* References, parameters and weights. Each setter checks all that it is given before it changes
+ * anything. */
 #include "solver.h"
 
 static int set_reference(ctl_workspace *workspace, int k, const real *values, int offset, int count,
                          int stages) {
     solver *s = solver_of(workspace);
     if (!s || !values || k < CTL_ALL_STAGES || k >= stages || !all_finite(values, count)) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
+        return refusal(s);
     }
     const int first = k == CTL_ALL_STAGES ? 0 : k, end = k == CTL_ALL_STAGES ? stages : k + 1;
     for (k = first; k < end; ++k) {
@@ -16,32 +17,39 @@ static int set_reference(ctl_workspace *workspace, int k, const real *values, in
 }
 
 int ctl_set_state_reference(ctl_workspace *workspace, int k, const real *x_ref) {
-    return set_reference(workspace, k, x_ref, 0, NX, HORIZON + 1);
+    return set_reference(workspace, k, x_ref, 0, CTL_NX, HORIZON + 1);
 }
 
 int ctl_set_input_reference(ctl_workspace *workspace, int k, const real *u_ref) {
     return set_reference(workspace, k, u_ref, U0, NU, HORIZON);
 }
 
-int ctl_set_parameters(ctl_workspace *workspace, const real *parameters) {
+int ctl_set_parameters(ctl_workspace *workspace, int k, const real *parameters) {
     solver *s = solver_of(workspace);
-    if (!s || (NP > 0 && !parameters) || !all_finite(parameters, NP)) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
+    if (!s || (NP > 0 && !parameters) || k < CTL_ALL_STAGES || k > HORIZON ||
+        !all_finite(parameters, NP)) {
+        return refusal(s);
     }
-    for (int i = 0; i < NP; ++i) {
-        s->parameters[i] = splat(parameters[i]);
+    /* The lanes past the last stage follow it. */
+    const int end = k == CTL_ALL_STAGES || k == HORIZON ? VECTORS(HORIZON + 1) * LANES : k + 1;
+    for (k = k == CTL_ALL_STAGES ? 0 : k; k < end; ++k) {
+        for (int i = 0; i < NP; ++i) {
+            LANE(s->parameters[k / LANES][i], k % LANES) = parameters[i];
+        }
     }
     s->prepared = false;
     return CTL_OK;
 }
 
-/* Finite, symmetric and with no negative diagonal. The factorisation finds what else is amiss. */
+/* Finite, symmetric, and semidefinite in each pair of variables; a full test needs a factor. */
 static bool is_weight(const real *W, int n) {
     for (int i = 0; W && i < n; ++i) {
         for (int j = 0; j <= i; ++j) {
             const real scale = W[i * n + i] + W[j * n + j];
             const real skew = absolute(W[i * n + j] - W[j * n + i]);
-            if (!isfinite(scale) || !(skew <= 100 * EPSILON * scale)) {
+            const real most = (real)1.00001 * LIBM(sqrt)(W[i * n + i]) * LIBM(sqrt)(W[j * n + j]);
+            if (!isfinite(scale) || !(skew <= 100 * EPSILON * scale) ||
+                !(absolute(W[i * n + j]) <= most + 100 * EPSILON * scale)) {
                 return false;
             }
         }
@@ -49,10 +57,10 @@ static bool is_weight(const real *W, int n) {
     return true;
 }
 
-static void place_weight(real (*rows)[NZ], int offset, const real *W, int n, real scale) {
+static void place_weight(real *to, int stride, const real *W, int n, real scale) {
     for (int i = 0; W && i < n; ++i) {
         for (int j = 0; j <= i; ++j) {
-            rows[i][offset + j] = rows[j][offset + i] = scale * W[i * n + j];
+            to[i * stride + j] = to[j * stride + i] = scale * W[i * n + j];
         }
     }
 }
@@ -60,67 +68,46 @@ static void place_weight(real (*rows)[NZ], int offset, const real *W, int n, rea
 int ctl_set_weights(ctl_workspace *workspace, const real *Q, const real *R,
                     const real *Q_terminal) {
     solver *s = solver_of(workspace);
-    if (!s || !is_weight(Q, NX) || !is_weight(R, NU) || !is_weight(Q_terminal, NX)) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
+    if (!s || !is_weight(Q, CTL_NX) || !is_weight(R, NU) || !is_weight(Q_terminal, CTL_NX)) {
+        return refusal(s);
     }
-    place_weight(s->hessian, 0, Q, NX, (real)CTL_DT);
-    place_weight(s->hessian + NX, U0, R, NU, (real)CTL_DT);
-    place_weight(s->terminal, 0, Q_terminal, NX, 1);
+#if TERMS
+    place_weight(s->weights[0], CTL_NX, Q, CTL_NX, (real)CTL_DT);
+    place_weight(s->weights[0] + CTL_NX * CTL_NX, NU, R, NU, (real)CTL_DT);
+    place_weight(s->weights[1], CTL_NX, Q_terminal, CTL_NX, 1);
+#else
+    place_weight((real *)s->hessian, NZ, Q, NX, (real)CTL_DT);
+    place_weight((real *)s->hessian + NX * NZ + U0, NZ, R, NU, (real)CTL_DT);
+    place_weight((real *)s->terminal, NZ, Q_terminal, NX, 1);
     s->stiffness = 0;
     for (int j = 0; j < NX + NU; ++j) {
         s->stiffness = at_least(s->stiffness, s->hessian[j][slot(j)]);
         s->stiffness = at_least(s->stiffness, j < NX ? s->terminal[j][j] : 0);
     }
+#endif
     s->prepared = false;
     return CTL_OK;
 }
 
-/* List the finite sides of the variables from `first` to before `end`. */
-static void list_bounds(solver *s, int first, int end) {
-    for (int j = first; j < end; ++j) {
-        if (isfinite(s->lower[j])) {
-            s->bounds[s->all_bounds++] = (bound){1, s->lower[j], j};
-        }
-        if (isfinite(s->upper[j])) {
-            s->bounds[s->all_bounds++] = (bound){-1, s->upper[j], j};
-        }
-    }
-}
-
-static int set_bounds(ctl_workspace *workspace, const real *lower, const real *upper, int offset,
-                      int count) {
+int ctl_set_cost_weights(ctl_workspace *workspace, int cost, const real *W,
+                         const real *W_terminal) {
     solver *s = solver_of(workspace);
-    if (!s || !lower || !upper) {
-        return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
+    if (!s || cost < 0 || cost >= CTL_COSTS) {
+        return refusal(s);
     }
-    for (int i = 0; i < count; ++i) {
-        if (!(lower[i] <= upper[i] && lower[i] < (real)INFINITY && upper[i] > -(real)INFINITY)) {
-            return CTL_BAD_ARGUMENT;
-        }
+    const int n = costs[cost].size;
+    bool usable = is_weight(W, n) && is_weight(W_terminal, n);
+    for (int i = 0; W_terminal && costs[cost].uses_input && i < n * n; ++i) {
+        usable &= W_terminal[i] == 0;
     }
-    memcpy(&s->lower[offset], lower, (size_t)count * sizeof(real));
-    memcpy(&s->upper[offset], upper, (size_t)count * sizeof(real));
-    s->all_bounds = 0;
-    list_bounds(s, 0, NX);
-    s->state_bounds = s->all_bounds;
-    list_bounds(s, U0, U0 + NU);
-
-    /* The plan's inputs stay within their bounds, and none is held at a side now open. */
-    for (int k = 0; k < HORIZON; ++k) {
-        for (int j = U0; j < U0 + NU; ++j) {
-            signed char *held = &s->active[k][j - U0];
-            *held = isfinite(*held > 0 ? s->upper[j] : s->lower[j]) ? *held : 0;
-            s->stages[k].z[j] = clip(s->stages[k].z[j], s->lower[j], s->upper[j]);
-        }
+    if (!usable) {
+        return CTL_BAD_ARGUMENT;
     }
+#if TERMS
+    const int offset = TRACKING_WEIGHTS + costs[cost].offset;
+    place_weight(s->weights[0] + offset, n, W, n, (real)CTL_DT);
+    place_weight(s->weights[1] + offset, n, W_terminal, n, 1);
+#endif
     s->prepared = false;
     return CTL_OK;
-}
-
-int ctl_set_state_bounds(ctl_workspace *workspace, const real *lower, const real *upper) {
-    return set_bounds(workspace, lower, upper, 0, NX);
-}
-
-int ctl_set_input_bounds(ctl_workspace *workspace, const real *lower, const real *upper) {
-    return set_bounds(workspace, lower, upper, U0, NU);
 }

@@ -1,10 +1,13 @@
 /* The solver's memory, and the functions that its files share.
  *
  * A stage's variables are one vector z of NZ reals: the state from 0, the input from U0, each
- * padded with zeros to whole vectors. The QP is posed in the step from the current plan:
+ * padded with zeros to whole vectors. If the input's rate has a cost, the state ends with the last
+ * input. The constraints' values follow from NZ, so that each is bounded just as a variable is.
+ * The QP is posed in the step from the current plan:
  *
  *     minimise    sum  1/2 dz' H dz + gradient' dz
- *     subject to  dx[k+1] = [A B] dz[k] + gap[k],   lower <= z + dz <= upper,   dx[0] given.
+ *     subject to  dx[k+1] = [A B] dz[k] + gap[k],   dh[k] = C dz[k],   dx[0] given,
+ *                 lower <= (z, h) + (dz, dh) <= upper.
  */
 #ifndef SOLVER_H
 #define SOLVER_H
@@ -16,11 +19,15 @@
 #define U0 (XV * LANES)
 #define ZV (XV + VECTORS(NU))
 #define NZ (ZV * LANES)
-#define SLOPES (DISCRETE ? 1 : 4)
-#define MAX_BOUNDS (2 * (NX + NU))
+#define SLOTS (NZ + VECTORS(NH) * LANES)
+#define SLOPES (DISCRETE || LOOPED_CHAIN ? 1 : 4)
+#define MAX_BOUNDS (2 * (CTL_NX + NU + NH))
+#define TRACKING_WEIGHTS (CTL_NX * CTL_NX + NU * NU)
+#define TERM_OUTPUTS (1 + NH + NX + NU + HESSIAN_ENTRIES + ROW_ENTRIES)
+#define CHAIN_WIDTH ((CTL_NX + NU + CHAIN_BLOCK - 1) / CHAIN_BLOCK * CHAIN_BLOCK)
 
 /* Small kernels are unrolled whole, so that the compiler drops the zeros of [A B]. */
-#if NX + NU <= 24
+#if NX + NU <= 28
 #define UNROLL_SMALL UNROLL
 #define SPARSE true
 #else
@@ -35,57 +42,83 @@ INLINE int slot(int i) {
 
 /* The right-hand side of one stage of a linear-quadratic problem, and its solution. */
 typedef struct {
-    real gradient[NZ];
+    real gradient[SLOTS];
     real gap[U0];
-    real step[NZ];
+    real step[SLOTS];
 } terms;
 
+/* A row for each variable. */
+typedef real hessian_row[NZ];
+
 typedef struct {
-    real z[NZ];
+    real z[SLOTS];
     real reference[NZ];
     real AB[NX][NZ];
-    real curvature[NZ]; /* added to the diagonal of H by barriers and damping */
+    real curvature[SLOTS]; /* added to the diagonal of H by barriers and damping */
+#if TERMS
+    hessian_row H[NX + NU];
+#endif
 
     real P[NX][U0];     /* Hessian of the cost to go */
     real pivot[NU][NZ]; /* each input's row of the Hessian at the moment it is eliminated */
     real inverse[NZ - U0];
     real reduced[NZ]; /* gradient of the cost to go, then the inputs' own at elimination */
+    real C[VECTORS(ROW_ENTRIES + 1) * LANES]; /* laid out by row_start and row_slot */
 } stage;
 
-/* A finite side of a box: sign * (z[slot] - limit) >= 0. */
+/* A finite side of a box: sign * (z[slot] - limit) >= 0. Passing it by v costs l1 v + l2 v^2 / 2,
+ * and l1 is infinite if it is hard. */
 typedef struct {
-    real sign, limit;
+    real sign, limit, l1, l2;
+    real give, guard; /* for the interior point */
     int slot;
 } bound;
 
+/* `excess` is how far a bound with an L1 cost is passed, and `spare` is the dual of that. */
 typedef struct {
-    real slack, dual, slack_step, dual_step;
+    real slack, dual, slack_step, dual_step, scale;
+    real excess, spare, excess_step, spare_step;
 } barrier;
 
 typedef struct {
-    vec parameters[NP + 1];
+    vec parameters[VECTORS(HORIZON + 1)][NP + 1];
     vec jacobians[SLOPES * JACOBIAN_ENTRIES + 1], entries[AB_ENTRIES + 1], scratch[SCRATCH + 1];
+#if LOOPED_CHAIN
+    vec sensitivities[4][CTL_NX][CHAIN_WIDTH];
+#endif
+#if TERMS
+    vec outputs[TERM_OUTPUTS];
+    hessian_row bent[NX + NU]; /* one stage's H, with the constraints' curvature */
+#else
+    hessian_row hessian[NX + NU], terminal[NX];
+#endif
 
     stage stages[HORIZON + 1];
     terms qp[HORIZON + 1];
     terms newton[HORIZON + 1];
 
-    real hessian[NX + NU][NZ], terminal[NX][NZ];
-    real lower[NZ], upper[NZ];
+    real lower[SLOTS], upper[SLOTS], l1[SLOTS], l2[SLOTS];
+#if TERMS
+    real weights[2][TRACKING_WEIGHTS + COST_WEIGHTS]; /* running, then terminal */
+#endif
 
+    /* In order: bounds on the last stage alone, on states, on functions of the input, on inputs. */
     barrier barriers[HORIZON + 1][MAX_BOUNDS];
-    bound bounds[MAX_BOUNDS]; /* those on states come first */
-    int state_bounds, all_bounds;
+    bound bounds[MAX_BOUNDS];
+    int first_running, first_with_input, first_on_input, all_bounds;
 
-    real stiffness; /* the largest weight, which sets the scale of penalties */
+    real applied[NU]; /* the input last returned */
+    real stiffness;   /* the largest weight, which sets the scale of penalties */
+    real gap;         /* how far the plan is from the dynamics, relative to its size */
     real damping;
 
     uint32_t magic;
     int prepare_status, sqp_iterations, qp_iterations;
     int plan_age;                    /* samples since the plan was made */
     signed char active[HORIZON][NU]; /* -1 or 1 where an input is held at a bound */
-    bool warm, prepared, state_bounds_active;
-    bool curved; /* whether any `curvature` is other than zero */
+    bool warm, prepared, has_applied;
+    bool constrained; /* whether the last QP had an active bound that was not on an input */
+    bool curved;      /* whether any `curvature` is other than zero */
 } solver;
 
 /* Whether a solve that ended this way left a plan to follow. */
@@ -93,19 +126,49 @@ INLINE bool has_plan(int status) {
     return status == CTL_OK || status == CTL_MAX_ITERATIONS || status == CTL_INFEASIBLE;
 }
 
-/* The weight of a state bound's squared violation, when the bounds cannot all be met. */
+/* The weight of a hard bound's squared violation, when the bounds cannot all be met. */
 INLINE real relaxation_weight(const solver *s) {
     return s->stiffness * BY_PRECISION(1e4, 1e3);
 }
 
-/* out = H v at stage k. */
+INLINE bool is_hard(const bound *b) {
+    return b->l1 == (real)INFINITY;
+}
+
+/* The first stage's state is given, and the last stage has no input. */
+INLINE int first_bound(const solver *s, int k) {
+    return k == 0 ? s->first_with_input : k < HORIZON ? s->first_running : 0;
+}
+
+#define FOR_BOUNDS_BEFORE(limit, s, k, i)                                                          \
+    for (int k = 0; k <= HORIZON; ++k)                                                             \
+        for (int i = first_bound(s, k), end = k < HORIZON ? (limit) : (s)->first_with_input;       \
+             i < end; ++i)
+#define FOR_EACH_BOUND(s, k, i) FOR_BOUNDS_BEFORE((s)->all_bounds, s, k, i)
+/* All but those on inputs, which every plan meets. */
+#define FOR_EACH_CONSTRAINT(s, k, i) FOR_BOUNDS_BEFORE((s)->first_on_input, s, k, i)
+
+/* A point at which to evaluate the problem, in memory that only the interior point uses. */
+INLINE real *trial(solver *s, int k) {
+    return s->newton[k].gradient;
+}
+
+INLINE const hessian_row *hessian_at(const solver *s, int k) {
+#if TERMS
+    return s->stages[k].H;
+#else
+    return k < HORIZON ? s->hessian : s->terminal;
+#endif
+}
+
+/* out = H v at stage k. Without TERMS, H does not couple states with inputs. */
 INLINE void times_hessian(const solver *s, int k, const real *v, real *out) {
-    const real(*H)[NZ] = k < HORIZON ? s->hessian : s->terminal;
+    const hessian_row *H = hessian_at(s, k);
     vec sum[ZV] = {0};
     UNROLL_SMALL
     for (int i = 0; i < NX; ++i) {
         UNROLL_SMALL
-        for (int b = 0; b < XV; ++b) {
+        for (int b = 0; b < (TERMS ? ZV : XV); ++b) {
             sum[b] += v[i] * load(&H[i][b * LANES]);
         }
     }
@@ -113,12 +176,30 @@ INLINE void times_hessian(const solver *s, int k, const real *v, real *out) {
         UNROLL_SMALL
         for (int i = 0; i < NU; ++i) {
             UNROLL_SMALL
-            for (int b = XV; b < ZV; ++b) {
+            for (int b = TERMS ? 0 : XV; b < ZV; ++b) {
                 sum[b] += v[U0 + i] * load(&H[NX + i][b * LANES]);
             }
         }
     }
     memcpy(out, sum, sizeof sum);
+}
+
+INLINE real dot(const real *a, const real *b) {
+    vec sum = {0};
+    UNROLL_SMALL
+    for (int j = 0; j < NZ; j += LANES) {
+        sum += load(&a[j]) * load(&b[j]);
+    }
+    return lane_sum(sum);
+}
+
+/* out += C' v, where v has an entry for each constraint. */
+INLINE void add_rows(const stage *here, const real *v, real *out) {
+    for (int r = 0; r < NH; ++r) {
+        for (int e = row_start[r]; e < row_start[r + 1]; ++e) {
+            out[row_slot[e]] += v[r] * here->C[e];
+        }
+    }
 }
 
 #define MAGIC 0x4a61786cu
@@ -130,6 +211,10 @@ INLINE solver *solver_of(const ctl_workspace *workspace) {
     return addressable && s->magic == MAGIC ? s : NULL;
 }
 
+INLINE int refusal(const solver *s) {
+    return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
+}
+
 INLINE bool all_finite(const real *values, int count) {
     real zero = 0;
     for (int i = 0; i < count; ++i) {
@@ -138,10 +223,33 @@ INLINE bool all_finite(const real *values, int count) {
     return zero == 0;
 }
 
+INLINE real bounded_input(const solver *s, const real *z, int input) {
+    return clip(z[U0 + input], s->lower[U0 + input], s->upper[U0 + input]);
+}
+
+/* The solver's state, from the machine's. */
+INLINE void whole_state(const solver *s, const real *x, real *whole) {
+    memcpy(whole, x, CTL_NX * sizeof(real));
+    for (int i = 0; i < NX - CTL_NX; ++i) {
+        whole[CTL_NX + i] =
+            s->has_applied ? s->applied[i] : bounded_input(s, s->stages[0].reference, i);
+    }
+}
+
+/* integrator.c */
+void ctl_integrate(solver *s, const vec *restrict z, const vec *restrict parameters,
+                   vec *restrict next, bool derivatives);
+
 /* shooting.c */
-bool ctl_linearise_plan(solver *s);
-real ctl_total_gap(solver *s, real length);
+bool ctl_linearise_dynamics(solver *s);
+real ctl_trial_gap(solver *s);
 void ctl_predict_once(solver *s, const real *x, const real *u, real *next, real *A, real *B);
+
+/* objective.c */
+bool ctl_linearise_objective(solver *s);
+void ctl_set_trial(solver *s, real length);
+real ctl_evaluate_trial(solver *s, int first, int end);
+void ctl_evaluate_once(solver *s, const real *z, real *values, real *jacobian);
 
 /* riccati.c */
 bool ctl_riccati_factor(solver *s, const terms *rhs, int last);
@@ -156,9 +264,11 @@ int ctl_factor_qp(solver *s);
 int ctl_solve_qp(solver *s);
 void ctl_reset_curvature(solver *s);
 
+/* line_search.c */
+real ctl_line_search(solver *s, real *penalty, bool relaxed, bool *blind);
+
 /* sqp.c */
 int ctl_prepare_plan(solver *s);
 int ctl_improve_plan(solver *s, const real *x);
-real ctl_plan_cost(const solver *s);
 
 #endif

@@ -12,6 +12,10 @@
 
 #if defined(__FAST_MATH__) || (defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__)
 #error "-ffast-math would remove the checks for NaN that keep this controller's input safe"
+#elif defined(__ASSOCIATIVE_MATH__)
+#error "-fassociative-math and -funsafe-math-optimizations would break this controller's sine"
+#elif defined(__clang__) && __clang_major__ >= 12
+#pragma clang fp reassociate(off) /* Clang has no macro to refuse it by */
 #endif
 
 typedef ctl_real real;
@@ -27,10 +31,14 @@ typedef ctl_real real;
 
 #ifdef __GNUC__
 #define UNROLL _Pragma("GCC unroll 128")
+/* Stops the compiler from trying to keep in registers more than can fit, which is slow twice over.
+ */
+#define FORGET_MEMORY() __asm__ volatile("" ::: "memory")
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
 #else
 #define UNROLL
+#define FORGET_MEMORY()
 #define INLINE static inline
 #define NOINLINE static
 #endif

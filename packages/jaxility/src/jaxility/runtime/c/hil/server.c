@@ -124,7 +124,7 @@ void serve(void) {
         } else if (kind == INPUT_REFERENCE && holds(&r, CTL_NU)) {
             answer_status(&r, ctl_set_input_reference(&workspace, stage, values));
         } else if (kind == PARAMETERS && holds(&r, CTL_NP)) {
-            answer_status(&r, ctl_set_parameters(&workspace, values));
+            answer_status(&r, ctl_set_parameters(&workspace, stage, values));
         } else if (kind == STEP && holds(&r, CTL_NX)) {
             answer_step(&r, &workspace);
         } else if (kind == MEMORY) {

@@ -34,7 +34,7 @@ enum {
     CTL_OK = 0,
     /* SQP had not converged. The input is the best so far, and the next step carries on. */
     CTL_MAX_ITERATIONS = 1,
-    /* The state bounds cannot be met. The input steers back towards them. */
+    /* The hard constraints cannot be met. The input steers back towards them. */
     CTL_INFEASIBLE = 2,
     /* The state holds a NaN or an infinity. The input follows the last plan. */
     CTL_INVALID_STATE = 3,
@@ -90,25 +90,44 @@ int ctl_feedback(ctl_workspace *workspace, const ctl_real *x, ctl_real *u);
 int ctl_set_state_reference(ctl_workspace *workspace, int stage, const ctl_real *x_ref);
 int ctl_set_input_reference(ctl_workspace *workspace, int stage, const ctl_real *u_ref);
 
-/* All CTL_NP parameters of the model, at the offsets defined above. */
-int ctl_set_parameters(ctl_workspace *workspace, const ctl_real *parameters);
+/* All CTL_NP parameters, at the offsets defined above. They have stages 0 to CTL_HORIZON. */
+int ctl_set_parameters(ctl_workspace *workspace, int stage, const ctl_real *parameters);
 
 /* Symmetric matrices, R positive definite and the others semidefinite. NULL keeps one as it is.
+ * Definiteness is checked only in pairs of variables; the rest is the caller's to ensure.
  * The cost is the sum of dt/2 (|x - x_ref|^2_Q + |u - u_ref|^2_R) over the stages, and
  * 1/2 |x - x_ref|^2_Q_terminal at the last. */
 int ctl_set_weights(ctl_workspace *workspace, const ctl_real *Q, const ctl_real *R,
                     const ctl_real *Q_terminal);
 
+/* The same for one of the CTL_COSTS further costs, by its number above. A cost that depends on the
+ * input takes no terminal weight but zero. */
+int ctl_set_cost_weights(ctl_workspace *workspace, int cost, const ctl_real *W,
+                         const ctl_real *W_terminal);
+
 /* INFINITY, with its sign, leaves a side open. State bounds hold from stage 1 on. */
 int ctl_set_state_bounds(ctl_workspace *workspace, const ctl_real *lower, const ctl_real *upper);
 int ctl_set_input_bounds(ctl_workspace *workspace, const ctl_real *lower, const ctl_real *upper);
+
+/* All CTL_NH rows of the constraints, at the offsets defined above. */
+int ctl_set_constraint_bounds(ctl_workspace *workspace, const ctl_real *lower,
+                              const ctl_real *upper);
+
+/* Passing a bound by v costs l1 v + l2 v^2 / 2 at each stage. An l1 of INFINITY makes it hard. */
+int ctl_set_state_penalties(ctl_workspace *workspace, const ctl_real *l1, const ctl_real *l2);
+int ctl_set_constraint_penalties(ctl_workspace *workspace, const ctl_real *l1, const ctl_real *l2);
 
 /* Results of the last step -------------------------------------------------------------------- */
 
 int ctl_get_predicted_state(const ctl_workspace *workspace, int stage, ctl_real *x);
 int ctl_get_predicted_input(const ctl_workspace *workspace, int stage, ctl_real *u);
-int ctl_get_cost(const ctl_workspace *workspace, ctl_real *cost);
 int ctl_get_iterations(const ctl_workspace *workspace, int *sqp, int *qp);
+
+/* These evaluate the plan, under the present settings. The cost leaves out the penalties. The
+ * violation is the furthest that any state bound or constraint is passed, hard or soft. */
+int ctl_get_predicted_constraints(ctl_workspace *workspace, int stage, ctl_real *h);
+int ctl_get_cost(ctl_workspace *workspace, ctl_real *cost);
+int ctl_get_violation(ctl_workspace *workspace, ctl_real *violation);
 
 /* The model ----------------------------------------------------------------------------------- */
 
@@ -116,6 +135,11 @@ int ctl_get_iterations(const ctl_workspace *workspace, int *sqp, int *qp);
  * CTL_NX and B is CTL_NX by CTL_NU. Pass NULL for both to skip them. The plan is untouched. */
 int ctl_predict(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u, ctl_real *next,
                 ctl_real *A, ctl_real *B);
+
+/* A stage's cost and then its constraints, 1 + CTL_NH values in all, and their derivatives by the
+ * state and then the input, or NULL. This and ctl_predict use the settings of stage 0. */
+int ctl_evaluate(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u, ctl_real *values,
+                 ctl_real *jacobian);
 
 /* About this build: these return values, not statuses ----------------------------------------- */
 

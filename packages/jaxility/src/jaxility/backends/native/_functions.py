@@ -1,0 +1,128 @@
+"""The functions of model.h as CasADi expressions, with the tables that describe their sparsity."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import casadi as ca
+import numpy as np
+
+from jaxility.templates._model import Model
+from jaxility.templates._terms import Terms
+
+# Past this many products, the chain rule is quicker as loops, both to compile and to run.
+MAX_UNROLLED_CHAIN = 3500
+TERMINAL, STATE, WITH_INPUT = range(3)
+
+
+@dataclass
+class Specialisation:
+    functions: dict[str, ca.Function] = field(default_factory=dict)
+    sizes: dict[str, int] = field(default_factory=dict)
+    tables: dict[str, Any] = field(default_factory=dict)
+
+
+def _column(values: list[ca.SX]) -> ca.SX:
+    return ca.vertcat(ca.SX(0, 1), *values)
+
+
+def _function(name: str, inputs: dict[str, ca.SX], outputs: dict[str, ca.SX]) -> ca.Function:
+    return ca.Function(name, [*inputs.values()], [*outputs.values()], [*inputs], [*outputs])
+
+
+def add_dynamics(to: Specialisation, model: Model) -> np.ndarray:
+    """Returns which entries of [A B] can be other than zero."""
+    x, u, p = model.value.sx_in()
+    inputs, nx, nz = {"x": x, "u": u, "p": p}, x.numel(), x.numel() + u.numel()
+    f, jacobian = ca.densify(model.value(x, u, p)), ca.sparsify(model.jacobian(x, u, p))
+    pattern = ca.DM(jacobian.sparsity(), 1).full()
+
+    structure, products = pattern, 0.0
+    for _ in range(0 if model.discrete else 3):
+        products += (pattern[:, :nx] @ structure).sum()
+        structure = np.sign(pattern + pattern[:, :nx] @ structure)
+    looped = not model.discrete and (model.substeps > 1 or products > MAX_UNROLLED_CHAIN)
+
+    if looped:
+        entries, by_row = jacobian.T.nonzeros(), jacobian.T.sparsity()
+        once = np.sign(np.eye(nz) + np.vstack([structure, np.zeros((nz - nx, nz))]))
+        structure = once
+        for _ in range(model.substeps - 1):
+            structure = np.sign(structure @ once)
+        structure = structure[:nx]
+        to.tables["jacobian_start"], to.tables["jacobian_column"] = by_row.colind(), by_row.row()
+        to.tables["jacobian_inputs"] = by_row.colind()[:-1] + pattern[:, :nx].sum(1).astype(int)
+    else:
+        entries, structure = _unrolled_chain(to, model, jacobian)
+
+    to.functions["value"] = _function("value", inputs, {"f": f})
+    to.functions["jacobian"] = _function("jacobian", inputs, {"f": f, "jacobian": _column(entries)})
+    blocks = -(-nz // 12)  # as many sums as fit in the vector registers
+    to.sizes |= {
+        "DISCRETE": int(model.discrete),
+        "SUBSTEPS": model.substeps,
+        "LOOPED_CHAIN": int(looped),
+        "CHAIN_BLOCK": -(-nz // blocks),
+        "JACOBIAN_ENTRIES": len(entries),
+        "AB_ENTRIES": int(structure.sum()),
+    }
+    return np.asarray(structure, int)
+
+
+def _unrolled_chain(
+    to: Specialisation, model: Model, jacobian: ca.SX
+) -> tuple[list[ca.SX], np.ndarray]:
+    """Constant entries go straight into the chain rule, where zeros and ones cost nothing."""
+    entries = jacobian.nonzeros()
+    varying = [i for i, entry in enumerate(entries) if not entry.is_constant()]
+    stored = ca.SX.sym("jacobians", len(varying), 1 if model.discrete else 4)
+    copies = [ca.SX(jacobian) for _ in range(stored.size2())]
+    for column, copy in enumerate(copies):
+        if varying:
+            copy.nz[varying] = stored[:, column]
+    AB = ca.sparsify(model.chain(copies))
+    to.functions["chain"] = _function("chain", {"jacobians": stored}, {"entries": AB.T})
+    return [entries[i] for i in varying], ca.DM(AB.sparsity(), 1).full()
+
+
+def add_terms(to: Specialisation, terms: Terms | None, slots: np.ndarray) -> None:
+    """`slots` gives each variable's position in the solver's padded vector."""
+    to.sizes |= {"TERMS": int(terms is not None), "NH": 0, "HESSIAN_ENTRIES": 0, "ROW_ENTRIES": 0}
+    to.tables |= {"row_start": [0, 0], "row_slot": [], "row_stages": []}
+    if terms is None:
+        return
+    symbols = x, last_u, u, p, x_ref, u_ref = terms.lowered.function.sx_in()
+    errors, rows = map(ca.densify, terms.lowered.function(*symbols))
+    jacobian = ca.sparsify(terms.lowered.jacobian(*symbols))
+    J, C = jacobian[: errors.numel(), :], jacobian[errors.numel() :, :]
+
+    sizes = [x.numel(), u.numel(), *(len(cost.weight) for cost in terms.costs.values())]
+    blocks = [ca.SX.sym("W", size, size) for size in sizes]
+    W = ca.diagcat(*(ca.tril2symm(ca.tril(block)) for block in blocks))
+    weighted = W @ errors
+    hessian = ca.triu(ca.sparsify(J.T @ (W @ J)))  # its columns are the lower triangle's rows
+
+    inputs = {
+        "z": ca.vertcat(x, last_u, u),
+        "p": p,
+        "reference": ca.vertcat(x_ref, ca.SX.sym("unused", terms.memory), u_ref),
+        "weights": ca.veccat(*blocks),
+    }
+    values = [ca.densify(ca.dot(errors, weighted) / 2), rows]
+    slopes = [ca.densify(J.T @ weighted), *hessian.nonzeros(), *C.T.nonzeros()]
+    to.functions["terms"] = _function("terms", inputs, {"out": _column(values)})
+    to.functions["terms_jacobian"] = _function(
+        "terms_jacobian", inputs, {"out": _column(values + slopes)}
+    )
+
+    to.sizes |= {"NH": rows.numel(), "HESSIAN_ENTRIES": hessian.nnz(), "ROW_ENTRIES": C.nnz()}
+    lesser, greater = hessian.sparsity().get_triplet()
+    to.tables |= {
+        "hessian_places": np.column_stack([greater, lesser]),
+        "row_start": C.T.sparsity().colind(),
+        "row_slot": slots[C.T.sparsity().row()] if C.nnz() else [],
+        "row_stages": [
+            TERMINAL if constraint.terminal else WITH_INPUT if uses_input else STATE
+            for constraint in terms.constraints.values()
+            for uses_input in constraint.uses_input
+        ],
+    }

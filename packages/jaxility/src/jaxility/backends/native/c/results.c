@@ -1,0 +1,95 @@
+/* The getters, and the model at a point of the caller's choosing. None disturbs the plan. */
+#include "solver.h"
+
+int ctl_get_predicted_state(const ctl_workspace *workspace, int k, real *x) {
+    const solver *s = solver_of(workspace);
+    if (!s || !x || k < 0 || k > HORIZON) {
+        return refusal(s);
+    }
+    memcpy(x, s->stages[k].z, CTL_NX * sizeof(real));
+    return CTL_OK;
+}
+
+int ctl_get_predicted_input(const ctl_workspace *workspace, int k, real *u) {
+    const solver *s = solver_of(workspace);
+    if (!s || !u || k < 0 || k >= HORIZON) {
+        return refusal(s);
+    }
+    for (int input = 0; input < NU; ++input) {
+        u[input] = bounded_input(s, s->stages[k].z, input);
+    }
+    return CTL_OK;
+}
+
+int ctl_get_predicted_constraints(ctl_workspace *workspace, int k, real *h) {
+    solver *s = solver_of(workspace);
+    if (!s || !h || k < 0 || k > HORIZON) {
+        return refusal(s);
+    }
+    ctl_set_trial(s, 0);
+    ctl_evaluate_trial(s, k, k + 1);
+    memcpy(h, &trial(s, k)[NZ], NH * sizeof(real));
+    return CTL_OK;
+}
+
+int ctl_get_violation(ctl_workspace *workspace, real *violation) {
+    solver *s = solver_of(workspace);
+    if (!s || !violation) {
+        return refusal(s);
+    }
+    ctl_set_trial(s, 0);
+    ctl_evaluate_trial(s, 0, HORIZON + 1);
+    *violation = 0;
+    FOR_EACH_CONSTRAINT(s, k, i) {
+        const bound *b = &s->bounds[i];
+        const real passed = b->sign * (b->limit - trial(s, k)[b->slot]);
+        *violation = isnan(passed) ? passed : at_least(*violation, passed);
+    }
+    return CTL_OK;
+}
+
+int ctl_get_cost(ctl_workspace *workspace, real *cost) {
+    solver *s = solver_of(workspace);
+    if (!s || !cost) {
+        return refusal(s);
+    }
+    ctl_set_trial(s, 0);
+    *cost = ctl_evaluate_trial(s, 0, HORIZON + 1);
+    return CTL_OK;
+}
+
+int ctl_get_iterations(const ctl_workspace *workspace, int *sqp, int *qp) {
+    const solver *s = solver_of(workspace);
+    if (!s || !sqp || !qp) {
+        return refusal(s);
+    }
+    *sqp = s->sqp_iterations;
+    *qp = s->qp_iterations;
+    return CTL_OK;
+}
+
+int ctl_predict(ctl_workspace *workspace, const real *x, const real *u, real *next, real *A,
+                real *B) {
+    solver *s = solver_of(workspace);
+    if (!s || !x || !u || !next || !A != !B) {
+        return refusal(s);
+    }
+    ctl_predict_once(s, x, u, next, A, B);
+    return CTL_OK;
+}
+
+int ctl_evaluate(ctl_workspace *workspace, const real *x, const real *u, real *values,
+                 real *jacobian) {
+    solver *s = solver_of(workspace);
+    if (!s || !x || !u || !values) {
+        return refusal(s);
+    }
+    real z[NZ] = {0};
+    whole_state(s, x, z);
+    memcpy(&z[U0], u, NU * sizeof(real));
+    if (jacobian) {
+        memset(jacobian, 0, (1 + NH) * (CTL_NX + NU) * sizeof(real));
+    }
+    ctl_evaluate_once(s, z, values, jacobian);
+    return CTL_OK;
+}

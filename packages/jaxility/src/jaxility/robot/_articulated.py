@@ -1,0 +1,250 @@
+import math
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+import jaxpr_core as jc
+from jaxility import _checks
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError, ModelWarning
+from jaxility._names import unknown
+from jaxility.robot import _dynamics, _kinematics, _rotations
+from jaxility.robot._centroidal import CentroidalRobot
+from jaxility.robot._kinematics import Pose
+from jaxility.robot._links import Mechanism
+from jaxility.robot._robot import BASE_POSE, BASE_VELOCITY, MAX_SUBSTEPS, Origin, Robot
+from jaxility.robot._tree import Frame, Tree, assemble, quaternion_of
+
+type Locked = Iterable[str] | Mapping[str, float]
+type Plant = Callable[[Array, Array], Array]
+
+
+class ArticulatedRobot(Robot):
+    """A tree of rigid bodies. `Robot.from_file` and `Robot.from_jaxterity` make these.
+
+    The state is (q, v), named in `state_names`, and the inputs are the driven joints' efforts. The
+    methods are JAX functions.
+    """
+
+    nq: int
+    nv: int
+    joint_names: tuple[str, ...]
+    frame_names: tuple[str, ...]
+    neutral: Array
+    """A configuration: each joint at zero or, if that is not inside its limits, between them."""
+    _tree: Tree
+    _width: float
+    _driven: Any
+    _locked: Mapping[str, float]
+    _mujoco: Callable[["ArticulatedRobot"], Plant] | None
+
+    def __init__(
+        self,
+        mechanism: Mechanism,
+        *,
+        dt: float,
+        floating_base: bool | None = None,
+        locked: Locked = (),
+        friction_width: float = 0.05,
+        substeps: int | None = None,
+        origin: Origin | None = None,
+        mujoco: Callable[["ArticulatedRobot"], Plant] | None = None,
+    ) -> None:
+        if not isinstance(floating_base, bool | None):
+            raise JaxilityError(f"floating_base must be True or False; got {floating_base!r}")
+        held = _locked_positions(mechanism, locked)
+        tree = assemble(mechanism, floating_base, held)
+        _report_omissions(mechanism, held, tree)
+        driven = [i for i, joint in enumerate(tree.joints) if joint.effort is not None]
+        if not driven:
+            raise JaxilityError(f"{mechanism.name} has no driven joint that is free to move")
+
+        names = tuple(joint.name for joint in tree.joints)
+        pose, velocity = (BASE_POSE, BASE_VELOCITY) if tree.floating else ((), ())
+        neutral = np.array([_rest_position(joint.limits) for joint in tree.joints])
+        if tree.base is not None:
+            neutral = np.concatenate([tree.base[:3, 3], quaternion_of(tree.base), neutral])
+        vars(self).update(
+            nq=len(neutral),
+            nv=len(velocity) + len(names),
+            joint_names=names,
+            frame_names=tuple(reversed(list(tree.frames))),
+            neutral=_checks.array("the joints' limits", neutral),
+            _tree=tree,
+            _width=_checks.positive("friction_width", friction_width),
+            _driven=len(velocity) + np.array(driven),
+            _locked=held,
+            _mujoco=mujoco,
+        )
+
+        low, high = tree.each("limits").T
+        free_q, free_v, speed = (
+            np.full(len(pose), np.inf),
+            np.full(len(velocity), np.inf),
+            tree.each("speed"),
+        )
+        u_min, u_max = np.array([tree.joints[i].effort for i in driven]).T
+        if substeps is None:
+            substeps = self._stable_substeps(_checks.positive("dt", dt))
+            if substeps > MAX_SUBSTEPS:
+                raise JaxilityError(
+                    f"{mechanism.name}'s damping, friction or springs are too stiff for dt={dt}: a "
+                    f"sample would take {substeps} steps. Shorten dt, or lock the lightest joints."
+                )
+        super().__init__(
+            mechanism.name,
+            self._rates,
+            nx=self.nq + self.nv,
+            nu=len(driven),
+            dt=dt,
+            u_min=u_min,
+            u_max=u_max,
+            x_min=np.concatenate([-free_q, low, -free_v, -speed]),
+            x_max=np.concatenate([free_q, high, free_v, speed]),
+            substeps=substeps,
+            soft_limits=True,
+            quaternions=[3] if tree.floating else [],
+            state_names=(*pose, *names, *velocity, *(f"{name} rate" for name in names)),
+            input_names=[f"{names[i]} effort" for i in driven],
+        )
+        vars(self)["_origin"] = origin
+
+    def _rates(self, x: ArrayLike, u: ArrayLike) -> jax.Array:
+        x, u = _vectors(x=(x, self.nx), u=(u, self.nu))
+        q, v = x[: self.nq], x[self.nq :]
+        a = self.forward_dynamics(q, v, jnp.zeros_like(v).at[self._driven].set(u))
+        if not self._tree.floating:
+            return jnp.concatenate([v, a])
+        return jnp.concatenate([v[:3], _rotations.rate(q[3:7], v[3:6]), v[6:], a])
+
+    def forward_dynamics(self, q: ArrayLike, v: ArrayLike, force: ArrayLike) -> jax.Array:
+        """The acceleration under a generalised force, which has one entry for each of `v`."""
+        checked = _vectors(q=(q, self.nq), v=(v, self.nv), force=(force, self.nv))
+        acceleration: jax.Array = _dynamics.forward_dynamics(self._tree, self._width, *checked)
+        return acceleration
+
+    def inverse_dynamics(self, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> jax.Array:
+        """The generalised force for an acceleration, with armature, damping and friction."""
+        checked = _vectors(q=(q, self.nq), v=(v, self.nv), a=(a, self.nv))
+        return _dynamics.inverse_dynamics(self._tree, self._width, *checked)
+
+    def holding_input(self, q: ArrayLike) -> jax.Array:
+        """The driven joints' share of what it takes to stay at rest."""
+        rest = np.zeros(self.nv, np.float32)
+        return self.inverse_dynamics(q, rest, rest)[self._driven]
+
+    def mass_matrix(self, q: ArrayLike) -> jax.Array:
+        return _dynamics.mass_matrix(self._tree, *_vectors(q=(q, self.nq)))
+
+    def frame_pose(self, q: ArrayLike, frame: str) -> Pose:
+        """A link's or a site's `position`, `rotation` and `quaternion` in the world."""
+        poses = _kinematics.body_poses(self._tree, *_vectors(q=(q, self.nq)))
+        return _kinematics.frame_pose(poses, self._frame(frame))
+
+    def frame_jacobian(self, q: ArrayLike, frame: str) -> jax.Array:
+        """From `v` to the frame's linear and then angular velocity, in the world's axes."""
+        (checked,) = _vectors(q=(q, self.nq))
+        return _kinematics.frame_jacobian(self._tree, checked, self._frame(frame))
+
+    def centre_of_mass(self, q: ArrayLike) -> jax.Array:
+        """Of all links, those fixed to the world included."""
+        return _kinematics.centre_of_mass(self._tree, *_vectors(q=(q, self.nq)))
+
+    def centroidal(self, feet: Sequence[str], q: ArrayLike | None = None) -> CentroidalRobot:
+        """This robot as one rigid body, frozen in configuration `q`, standing on these frames."""
+        if not self._tree.floating:
+            raise JaxilityError("only a robot with a floating base has a centroidal model")
+        if isinstance(feet, str) or not isinstance(feet, Sequence):
+            raise JaxilityError(f"feet must be a list of frame names; got {feet!r}")
+        q = self.neutral if q is None else _checks.vector("q", q, self.nq)
+        M, centre = self._exactly(self.mass_matrix, q), self._exactly(self.centre_of_mass, q)
+        places = self._exactly(lambda q: [self.frame_pose(q, foot).position for foot in feet], q)
+        inertia = M[3:6, 3:6] - M[3:6, :3] @ M[:3, 3:6] / M[0, 0]
+        return CentroidalRobot(
+            self.name,
+            mass=M[0, 0],
+            inertia=inertia,
+            feet=places,
+            position=centre,
+            attitude=q[3:7],
+            dt=self.dt,
+        )
+
+    def _exactly(self, function: Callable[[Any], Any], q: Array) -> Array:
+        with jc.x64(True):
+            return np.asarray(jax.jit(function)(q))
+
+    def _frame(self, name: str) -> Frame:
+        if not isinstance(name, str) or name not in self._tree.frames:
+            raise unknown("frame", name, self.frame_names)
+        return self._tree.frames[name]
+
+    def _stable_substeps(self, dt: float) -> int:
+        """How many Runge-Kutta steps the joints' own forces need, over a spread of postures."""
+        tree, rng, count = self._tree, np.random.default_rng(0), len(self.joint_names)
+        low, high = tree.each("limits").T
+        postures = np.tile(self.neutral, (16, 1))
+        postures[:, -count:] = np.clip(
+            postures[:, -count:] + rng.uniform(-2, 2, (16, count)), low, high
+        )
+        matrices = self._exactly(jax.vmap(self.mass_matrix), postures)
+        values, vectors = np.linalg.eigh(matrices)
+        if np.median(values[:, 0] / values[:, -1]) < 1e-13:
+            weakest = int(np.abs(vectors[0, :, 0]).argmax()) - (self.nv - count)
+            part = f"joint {self.joint_names[weakest]!r}" if weakest >= 0 else "the base"
+            raise JaxilityError(f"{part} moves no mass or inertia; give its link some, or lock it")
+        yields = np.linalg.pinv(matrices)[:, -count:, -count:]
+        drag = tree.each("damping") + tree.each("friction") / self._width
+        decay, swing = (
+            np.abs(np.linalg.eigvals(yields * k)).max() for k in (drag, tree.each("stiffness"))
+        )
+        # Runge-Kutta is stable up to 2.78; the rest is margin for other postures.
+        return max(math.ceil(dt * max(decay, math.sqrt(swing)) / 2), 1)
+
+
+def _vectors(**given: tuple[ArrayLike, int]) -> list[jax.Array]:
+    arrays = [jnp.asarray(value) for value, _ in given.values()]
+    for array, (name, (_, size)) in zip(arrays, given.items(), strict=True):
+        if array.shape != (size,):
+            raise JaxilityError(f"{name} must have shape ({size},); got shape {array.shape}")
+    return [array.astype(jnp.result_type(float, *arrays)) for array in arrays]
+
+
+def _rest_position(limits: tuple[float, float]) -> float:
+    low, high = limits
+    return (
+        0.0
+        if low < 0 < high
+        else (low + high) / 2
+        if high - low < math.inf
+        else min(max(0, low), high)
+    )
+
+
+def _locked_positions(mechanism: Mechanism, locked: object) -> dict[str, float]:
+    joints = {joint.name: joint for link in mechanism.links for joint in link.joints}
+    if isinstance(locked, str) or not isinstance(locked, Iterable):
+        raise JaxilityError(f"locked must list joints, or map them to positions; got {locked!r}")
+    positions = {}
+    for name in locked:
+        if not isinstance(name, str) or name not in joints:
+            raise unknown("joint", name, joints)
+        given = locked[name] if isinstance(locked, Mapping) else np.clip(0, *joints[name].limits)
+        positions[name] = float(_checks.vector(f"the position of {name!r}", given, 1)[0])
+    return positions
+
+
+def _report_omissions(mechanism: Mechanism, locked: Mapping[str, float], tree: Tree) -> None:
+    matter = [o for o in mechanism.omissions if not (o.joints and set(o.joints) <= set(locked))]
+    if fatal := [omission.text for omission in matter if omission.fatal]:
+        raise JaxilityError(f"{mechanism.name}: {'; '.join(fatal)}")
+    texts = [omission.text for omission in matter]
+    if tree.floating:
+        texts.append("contact is not modelled, so the floating base is in free flight")
+    for text in texts:
+        warnings.warn(f"{mechanism.name}: {text}", ModelWarning, stacklevel=5)

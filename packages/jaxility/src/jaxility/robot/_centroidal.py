@@ -1,0 +1,69 @@
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxility import _checks
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility.robot import _rotations
+from jaxility.robot._robot import BASE_POSE, BASE_VELOCITY, Robot
+
+GRAVITY = 9.81
+
+
+class CentroidalRobot(Robot):
+    """One rigid body, moved by the ground's force on each foot.
+
+    The state is the centre of mass, a quaternion, the velocity in the world and the body rates. The
+    inputs are each foot's force, in the world's axes. The parameters are `feet`, their positions in
+    the world; `contact`, 1 for each foot on the ground and 0 for each in the air; and `mass`.
+    """
+
+    neutral: Array
+    """The pose in which it stands."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        mass: float,
+        inertia: ArrayLike,
+        feet: ArrayLike,
+        position: ArrayLike,
+        attitude: ArrayLike = (1, 0, 0, 0),
+        dt: float,
+    ) -> None:
+        tensor = _checks.weight("inertia", inertia, 3, definite=True)
+        places = np.atleast_2d(_checks.array("feet", feet))
+        if places.shape[1:] != (3,):
+            raise JaxilityError(f"feet must have shape (n, 3); got shape {places.shape}")
+        pose = _checks.vector("position", position, 3), _checks.vector("attitude", attitude, 4)
+
+        def dynamics(x: jax.Array, u: jax.Array, params: dict[str, Any]) -> jax.Array:
+            centre, q, velocity, spin = x[:3], x[3:7], x[7:10], x[10:]
+            forces = u.reshape(-1, 3) * params["contact"][:, None]
+            torque = jnp.cross(params["feet"] - centre, forces).sum(0) @ _rotations.matrix(q)
+            linear = forces.sum(0) / params["mass"] - np.array([0, 0, GRAVITY])
+            angular = np.linalg.inv(tensor) @ (torque - jnp.cross(spin, tensor @ spin))
+            return jnp.concatenate([velocity, _rotations.rate(q, spin), linear, angular])
+
+        count = len(places)
+        super().__init__(
+            name,
+            dynamics,
+            nx=13,
+            nu=3 * count,
+            dt=dt,
+            params={
+                "feet": places,
+                "contact": np.ones(count),
+                "mass": _checks.positive("mass", mass),
+            },
+            quaternions=[3],
+            state_names=BASE_POSE + BASE_VELOCITY,
+            input_names=[f"foot {foot} f{axis}" for foot in range(count) for axis in "xyz"],
+        )
+        vars(self)["neutral"] = np.concatenate(pose)

@@ -1,0 +1,72 @@
+"""A mechanism as its source describes it. Every importer yields one of these."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxility._checks import Array
+
+OPEN = (-math.inf, math.inf)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Joint:
+    name: str
+    kind: Literal["revolute", "prismatic", "ball", "free"]
+    axis: Array = field(default_factory=lambda: np.array([0.0, 0, 1]))
+    anchor: Array = field(default_factory=lambda: np.zeros(3))
+    """This and `axis` are in the link's frame."""
+    zero: float = 0
+    """The joint's position when the link is at its placement."""
+    limits: tuple[float, float] = OPEN
+    speed: float = math.inf
+    effort: tuple[float, float] | None = OPEN
+    """`None` if nothing drives the joint."""
+    armature: float = 0
+    damping: float = 0
+    friction: float = 0
+    stiffness: float = 0
+    rest: float = 0
+    """Where its spring is relaxed."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Link:
+    name: str
+    parent: int | None
+    """The position of an earlier link, or `None` for the world."""
+    placement: Array
+    joints: tuple[Joint, ...] = ()
+    mass: float = 0
+    centre: Array = field(default_factory=lambda: np.zeros(3))
+    inertia: Array = field(default_factory=lambda: np.zeros((3, 3)))
+    """About the centre of mass, in the link's axes."""
+
+
+@dataclass(frozen=True)
+class Omission:
+    """Something in the source that the dynamics leave out."""
+
+    text: str
+    joints: tuple[str, ...] = ()
+    """Locking all of these makes it moot."""
+    fatal: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Mechanism:
+    name: str
+    links: tuple[Link, ...]
+    gravity: Array = field(default_factory=lambda: np.array([0, 0, -9.81]))
+    omissions: tuple[Omission, ...] = ()
+
+
+def transform(rotation: ArrayLike | None = None, translation: ArrayLike = 0) -> Array:
+    result = np.eye(4)
+    result[:3, 3] = translation
+    if rotation is not None:
+        result[:3, :3] = rotation
+    return result

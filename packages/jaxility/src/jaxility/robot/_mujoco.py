@@ -1,0 +1,148 @@
+"""What URDF and MJCF share: MuJoCo's compiled model as links, and as a plant."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility.robot._links import OPEN, Joint, Link, transform
+
+try:
+    import mujoco as mujoco
+except ImportError as error:
+    raise JaxilityError(
+        "reading URDF and MJCF needs MuJoCo (the `robots` extra): pip install mujoco"
+    ) from error
+
+_KINDS: dict[int, Any] = {0: "free", 1: "ball", 2: "prismatic", 3: "revolute"}
+_LONGEST_PLANT_STEP = 0.001
+
+
+@contextlib.contextmanager
+def listening(what: object) -> Iterator[list[str]]:
+    """Collect MuJoCo's warnings, which it would print and log to a file, and word its errors."""
+    heard: list[str] = []
+    before = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(heard.append)
+    try:
+        yield heard
+    except (ValueError, mujoco.FatalError) as error:
+        raise JaxilityError(f"MuJoCo cannot read {what}: {' '.join(str(error).split())}") from error
+    finally:
+        mujoco.set_mju_user_warning(before)
+
+
+def rotation(quaternion: Array) -> Array:
+    matrix: Array = Rotation.from_quat(quaternion, scalar_first=True).as_matrix()
+    return matrix
+
+
+def joint_name(model: Any, index: int) -> str:
+    return model.joint(index).name or f"joint {index}"
+
+
+def links_of(model: Any) -> list[Link]:
+    """Bodies in MuJoCo's order, which is depth first, and then sites as links with no mass."""
+    links = []
+    for body in map(model.body, range(1, model.nbody)):
+        axes, first = rotation(body.iquat), body.jntadr[0]
+        links.append(
+            Link(
+                name=body.name,
+                parent=int(body.parentid[0]) - 1 if body.parentid[0] else None,
+                placement=transform(rotation(body.quat), body.pos),
+                joints=tuple(_joint(model, first + i) for i in range(body.jntnum[0])),
+                mass=float(body.mass[0]),
+                centre=body.ipos.copy(),
+                inertia=axes * body.inertia @ axes.T,
+            )
+        )
+    for site in map(model.site, range(model.nsite)):
+        parent = int(site.bodyid[0]) - 1 if site.bodyid[0] else None
+        placement = transform(rotation(site.quat), site.pos)
+        links.append(Link(name=site.name, parent=parent, placement=placement))
+    return links
+
+
+def _joint(model: Any, index: int) -> Joint:
+    dof, position = model.jnt_dofadr[index], model.jnt_qposadr[index]
+    return Joint(
+        name=joint_name(model, index),
+        kind=_KINDS[model.jnt_type[index]],
+        axis=model.jnt_axis[index].copy(),
+        anchor=model.jnt_pos[index].copy(),
+        zero=model.qpos0[position],
+        limits=tuple(model.jnt_range[index]) if model.jnt_limited[index] else OPEN,
+        effort=tuple(model.jnt_actfrcrange[index]) if model.jnt_actfrclimited[index] else OPEN,
+        armature=model.dof_armature[dof],
+        damping=model.dof_damping[dof],
+        friction=model.dof_frictionloss[dof],
+        stiffness=model.jnt_stiffness[index],
+        rest=model.qpos_spring[position],
+    )
+
+
+class Plant:
+    """MuJoCo's own simulation of a file, with its joint stops and dry friction but no contact."""
+
+    def __init__(
+        self,
+        spec: Any,
+        *,
+        dt: float,
+        floating: bool,
+        moving: Sequence[str],
+        driven: Sequence[str],
+        locked: Mapping[str, float],
+    ) -> None:
+        with listening("the robot as a plant"):
+            spec = spec.copy()
+            model = spec.compile()
+            free = [j for j in spec.joints if j.type == mujoco.mjtJoint.mjJNT_FREE]
+            for joint in spec.joints:
+                joint.name = joint_name(model, joint.id)
+            loose = [joint for joint in free if floating and joint.name not in locked]
+            if floating and not loose:
+                roots = spec.worldbody.bodies
+                max(roots, key=lambda body: model.body_mass[body.id]).add_freejoint()
+            for key in spec.keys:
+                spec.delete(key)
+            for joint in free:
+                if joint not in loose:
+                    spec.delete(joint)
+            self._model = model = spec.compile()
+
+        self._steps = math.ceil(dt / _LONGEST_PLANT_STEP)
+        model.opt.timestep = dt / self._steps
+        model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICIT
+        off = mujoco.mjtDisableBit
+        model.opt.disableflags |= int(off.mjDSBL_CONTACT) | int(off.mjDSBL_ACTUATION)
+        self._data, self._rest = mujoco.MjData(model), model.qpos0.copy()
+        self._q, self._v = list[int](), list[int]()
+        for joint in map(model.joint, range(model.njnt)):
+            kind, position, dof = _KINDS[joint.type[0]], joint.qposadr[0], joint.dofadr[0]
+            if kind == "free":
+                self._q[:0], self._v[:0] = range(position, position + 7), range(dof, dof + 6)
+            elif joint.name in moving:
+                self._q.append(position)
+                self._v.append(dof)
+            else:  # locked, by an inertia that nothing can move
+                model.dof_armature[dof : dof + (3 if kind == "ball" else 1)] = 1e9
+                self._rest[position] = 1 if kind == "ball" else locked[joint.name]
+        self._u = [model.joint(name).dofadr[0] for name in driven]
+
+    def __call__(self, x: Array, u: Array) -> Array:
+        data, nq = self._data, len(self._q)
+        mujoco.mj_resetData(self._model, data)
+        data.qpos[:] = self._rest
+        data.qpos[self._q], data.qvel[self._v], data.qfrc_applied[self._u] = x[:nq], x[nq:], u
+        with listening("the robot as a plant") as heard:
+            mujoco.mj_step(self._model, data, self._steps)
+        following = np.append(data.qpos[self._q], data.qvel[self._v])
+        # On a blow-up MuJoCo warns and starts again from rest, which must not pass for a result.
+        return np.full_like(following, np.nan) if heard else following

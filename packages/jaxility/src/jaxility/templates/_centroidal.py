@@ -1,0 +1,65 @@
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+from jaxility import _checks
+from jaxility._errors import JaxilityError
+from jaxility.robot import CentroidalRobot, Robot
+from jaxility.robot._centroidal import GRAVITY
+from jaxility.templates._problem import Problem
+from jaxility.templates._terms import Constraint, named
+from jaxility.templates._tracking import joined, resolve, tracking
+
+
+def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
+    """Follow references with ground forces that stay inside friction cones and force limits.
+
+    `R` weighs how far the forces are from an even share of the weight.
+    """
+    more = "friction", "force_min", "force_max", "cone_sides"
+    options = resolve(robot, "CentroidalMPC", options, *more)
+    if not isinstance(robot, CentroidalRobot):
+        raise JaxilityError(
+            f"CentroidalMPC needs a CentroidalRobot, and {robot.name} is not one. A robot "
+            "with a floating base gives one: robot.centroidal(feet), or `feet` under [robot]."
+        )
+    weight = float((robot.params or {})["mass"]) * GRAVITY
+    friction = _checks.positive("friction", options.get("friction", 0.6))
+    most = _checks.positive("force_max", options.get("force_max", 2 * weight))
+    least = float(_checks.vector("force_min", options.get("force_min", 0), 1)[0])
+    if not 0 <= least < most:
+        raise JaxilityError(f"force_min must be from 0 to below force_max, {most:g}; got {least:g}")
+    sides = _checks.integer("cone_sides", options.get("cone_sides", 4), 3, 32)
+    angles = 2 * np.pi * np.arange(sides) / sides
+    normals = np.column_stack([np.cos(angles), np.sin(angles)]).round(15)
+
+    # A foot in the air has no effect, so its cost takes its force to zero. Its constraints are
+    # switched off, since pinning the force at the cone's tip would leave the QP no interior.
+    def cones(x: Any, u: Any, params: Any) -> Any:
+        forces, contact = u.reshape(-1, 3), params["contact"][:, None]
+        reach = params["friction"] * np.cos(np.pi / sides) * forces[:, 2:]  # inscribed in the cone
+        return contact * (forces[:, :2] @ normals.T - reach) - (1 - contact) * weight
+
+    def pressing(x: Any, u: Any, params: Any) -> Any:
+        return params["contact"] * u[2::3] + (1 - params["contact"]) * (least + most) / 2
+
+    def even_share(x: Any, params: Any) -> Any:
+        share = (
+            params["contact"] * params["mass"] * GRAVITY / jnp.maximum(params["contact"].sum(), 1)
+        )
+        return jnp.outer(share, jnp.array([0, 0, 1])).ravel()
+
+    own = {
+        "friction_cones": Constraint(cones, upper=0),
+        "normal_forces": Constraint(pressing, lower=least or None, upper=most),
+    }
+    defaults = {"Q": np.repeat([500, 400, 10, 1], [3, 4, 3, 3]), "R": 1 / weight**2, "horizon": 12}
+    options = defaults | options
+    options["constraints"] = joined(
+        "constraint", own, named(Constraint, options.get("constraints", {}))
+    )
+    options["params"] = joined(
+        "parameter", {"friction": friction}, _checks.named_arrays(options.get("params", {}))
+    )
+    return tracking(robot, "CentroidalMPC", options, even_share)

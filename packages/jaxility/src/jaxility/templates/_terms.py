@@ -1,0 +1,230 @@
+"""Costs and constraints written in JAX."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import casadi as ca
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxility import _checks
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility.lowering._lower import Lowered, lower, shape_of
+from jaxility.robot import Robot, _rotations
+from jaxility.runtime._tuning import RATE_COST
+
+MAX_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Cost:
+    """dt/2 |residual|²_weight at each stage, and 1/2 |residual|²_terminal_weight at the last.
+
+    `residual(x, u)` or `residual(x, u, params)` returns an array. One that depends on `u` can have
+    no terminal weight. A `target` is subtracted from it, and becomes a parameter with the cost's
+    name, to be changed at run time.
+    """
+
+    residual: Callable[..., ArrayLike]
+    weight: ArrayLike = 1
+    _: KW_ONLY
+    terminal_weight: ArrayLike = 0
+    target: ArrayLike | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Constraint:
+    """lower <= function <= upper, at each stage or, if `terminal`, at the last alone.
+
+    `function(x, u)` or `function(x, u, params)` returns an array. With `l1` or `l2` the constraint
+    is soft: passing it by v costs l1 v + l2 v² / 2 at each stage.
+    """
+
+    function: Callable[..., ArrayLike]
+    _: KW_ONLY
+    lower: ArrayLike | None = None
+    upper: ArrayLike | None = None
+    terminal: bool = False
+    l1: ArrayLike | None = None
+    l2: ArrayLike | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class CostTerm:
+    weight: Array
+    terminal_weight: Array
+    uses_input: bool
+
+
+@dataclass(frozen=True, eq=False)
+class ConstraintTerm:
+    lower: Array
+    upper: Array
+    l1: Array
+    """Infinite where the constraint is hard."""
+    l2: Array
+    terminal: bool
+    uses_input: tuple[bool, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """All of a stage's cost and its constraints, as one function so that they share their work.
+
+    It maps (x, last_u, u, p, x_ref, u_ref) to the errors and the constraints' values. The errors
+    are the state's, the input's, and then each cost's. `last_u` is empty unless a cost is on rates.
+    """
+
+    costs: Mapping[str, CostTerm]
+    constraints: Mapping[str, ConstraintTerm]
+    memory: int
+    in_jax: Callable[..., Any]
+    lowered: Lowered
+
+
+def named[T](kind: type[T], given: object) -> dict[str, T]:
+    if isinstance(given, Mapping) and all(
+        isinstance(name, str) and isinstance(term, kind) for name, term in given.items()
+    ):
+        return dict(given)
+    raise JaxilityError(
+        f"{kind.__name__.lower()}s must map each name to a jaxility.{kind.__name__}; got {given!r}"
+    )
+
+
+def make_terms(
+    robot: Robot,
+    parameters: Mapping[str, Array],
+    costs: Mapping[str, Cost],
+    constraints: Mapping[str, Constraint],
+    rate_weight: object,
+    feedforward: Callable[[Any, Any], Any] | None,
+) -> Terms:
+    """`feedforward(x, params)` is the input that is to cost nothing, beside `u_ref`."""
+    nx, nu, memory = robot.nx, robot.nu, 0 if rate_weight is None else robot.nu
+    residuals = [_Function(f"cost {n!r}", c.residual, robot, parameters) for n, c in costs.items()]
+    rows = [
+        _Function(f"constraint {n!r}", c.function, robot, parameters)
+        for n, c in constraints.items()
+    ]
+    for (name, cost), residual in zip(costs.items(), residuals, strict=True):
+        if cost.target is not None and parameters[name].size not in (1, residual.size):
+            raise JaxilityError(
+                f"cost {name!r} has {residual.size} entries, and its target {parameters[name].size}"
+            )
+    if sum(function.size for function in residuals + rows) > MAX_ROWS:
+        raise JaxilityError(f"the costs and constraints have more than {MAX_ROWS} entries in all")
+
+    def in_jax(x: Any, last_u: Any, u: Any, p: Any, x_ref: Any, u_ref: Any) -> tuple[Any, Any]:
+        params = _checks.unflatten(p, parameters)
+        errors = [
+            _state_error(robot, x, x_ref),
+            u - u_ref - (feedforward(x, params) if feedforward else 0),
+        ]
+        for (name, cost), residual in zip(costs.items(), residuals, strict=True):
+            errors.append(
+                residual(x, u, params) - (0 if cost.target is None else params[name].ravel())
+            )
+        errors += [(u - last_u) / robot.dt] if memory else []
+        return jnp.concatenate(errors), jnp.concatenate([x[:0], *(h(x, u, params) for h in rows)])
+
+    sizes = nx, memory, nu, _checks.flatten(parameters).size, nx, nu
+    lowered = lower(in_jax, *map(np.zeros, sizes), differentiate=3)
+    symbols = lowered.function.sx_in()
+    outputs = ca.vertcat(*lowered.function(*symbols))[nx + nu :]
+    uses_input = iter(ca.which_depends(outputs, symbols[2], 1, True) if outputs.numel() else [])
+
+    def take(count: int) -> tuple[bool, ...]:
+        return tuple(next(uses_input) for _ in range(count))
+
+    cost_terms = {
+        name: _cost_term(name, cost, take(residual.size))
+        for (name, cost), residual in zip(costs.items(), residuals, strict=True)
+    }
+    if memory:
+        cost_terms[RATE_COST] = CostTerm(
+            _checks.weight("R_rate", rate_weight, nu), np.zeros((nu, nu)), any(take(nu))
+        )
+    constraint_terms = {
+        name: _constraint_term(name, constraint, take(function.size))
+        for (name, constraint), function in zip(constraints.items(), rows, strict=True)
+    }
+    return Terms(cost_terms, constraint_terms, memory, in_jax, lowered)
+
+
+def _state_error(robot: Robot, x: Any, x_ref: Any) -> Any:
+    error = x - x_ref
+    for start in robot.quaternions:
+        turn = _rotations.difference(x[start : start + 4], x_ref[start : start + 4])
+        error = error.at[start : start + 4].set(turn.at[0].add(-1))
+    return error
+
+
+class _Function:
+    """A user's function as f(x, u, params) with a flat result, whichever form it has."""
+
+    def __init__(
+        self, what: str, function: Any, robot: Robot, parameters: Mapping[str, Array]
+    ) -> None:
+        self._function = function
+        # Any other third argument with a default is the function's own business.
+        self._count = (
+            2 if _takes(function, 2) and _third_argument(function) not in ("p", "params") else 3
+        )
+        if not _takes(function, self._count):
+            raise JaxilityError(
+                f"{what} needs a function f(x, u) or f(x, u, params); got {function!r}"
+            )
+        try:
+            self.size = int(
+                np.prod(shape_of(self, np.zeros(robot.nx), np.zeros(robot.nu), dict(parameters)))
+            )
+        except JaxilityError as error:
+            raise JaxilityError(f"{what}: {error}") from error
+        if not self.size:
+            raise JaxilityError(f"{what} returns an empty array")
+
+    def __call__(self, x: Any, u: Any, params: Any) -> jax.Array:
+        return jnp.asarray(self._function(*(x, u, params)[: self._count])).astype(x.dtype).ravel()
+
+
+def _takes(function: Any, count: int) -> bool:
+    try:
+        inspect.signature(function).bind(*range(count))
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
+def _third_argument(function: Any) -> str | None:
+    return next(iter(list(inspect.signature(function).parameters)[2:]), None)
+
+
+def _cost_term(name: str, cost: Cost, uses_input: tuple[bool, ...]) -> CostTerm:
+    weight = _checks.weight(f"the weight of {name!r}", cost.weight, len(uses_input))
+    terminal = _checks.weight(
+        f"the terminal weight of {name!r}", cost.terminal_weight, len(uses_input)
+    )
+    if terminal.any() and any(uses_input):
+        raise JaxilityError(f"cost {name!r} depends on u, so it can have no terminal weight")
+    return CostTerm(weight, terminal, any(uses_input))
+
+
+def _constraint_term(name: str, given: Constraint, uses_input: tuple[bool, ...]) -> ConstraintTerm:
+    size, terminal = len(uses_input), _checks.flag("terminal", given.terminal)
+    if given.lower is None and given.upper is None:
+        raise JaxilityError(f"constraint {name!r} needs a lower or an upper bound")
+    if terminal and any(uses_input):
+        raise JaxilityError(
+            f"terminal constraint {name!r} depends on u, which the last stage lacks"
+        )
+    lower, upper = _checks.box(
+        (f"lower of {name!r}", f"upper of {name!r}"), given.lower, given.upper, size
+    )
+    l1, l2 = _checks.penalties((f"l1 of {name!r}", f"l2 of {name!r}"), given.l1, given.l2, size)
+    return ConstraintTerm(lower, upper, l1, l2, terminal, uses_input)

@@ -1,0 +1,102 @@
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from jaxility import _checks
+from jaxility._checks import Array
+from jaxility._errors import JaxilityError
+from jaxility._names import choose, choose_keys
+from jaxility.robot import ArticulatedRobot, Robot, attitude_error
+from jaxility.templates._problem import Problem
+from jaxility.templates._terms import Cost, named
+from jaxility.templates._tracking import joined, resolve, rest_state, tracking
+
+_WEIGHTS = {"position": 1000.0, "orientation": 100.0, "com": 1000.0, "posture": 100.0}
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """Something for whole-body control to bring to a target.
+
+    `kind` is "position" or "orientation" of a `frame`, "com" or "posture". The target is a point in
+    the world, a quaternion (w, x, y, z) or the joints' positions; by default, its value at `x_ref`.
+    """
+
+    kind: str
+    frame: str | None = None
+    _: KW_ONLY
+    target: ArrayLike | None = None
+    weight: ArrayLike | None = None
+
+
+def wbc(robot: Robot, /, **options: Any) -> Problem:
+    """Weighted tasks, under joint and effort limits. Each task's target is a parameter of its name.
+
+    `R` weighs the effort beyond what holds the robot still.
+    """
+    options = resolve(robot, "WBC", options, "tasks")
+    if not isinstance(robot, ArticulatedRobot):
+        raise JaxilityError(
+            f"WBC needs links and joints, as from Robot.from_file; {robot.name} has none"
+        )
+    q = _checks.vector("x_ref", options.get("x_ref", rest_state(robot)), robot.nx)[: robot.nq]
+    tasks = options.get("tasks", {"posture": Task("posture")})
+    if not isinstance(tasks, Mapping) or not tasks:
+        raise JaxilityError(f"tasks must map names to jaxility.Task objects; got {tasks!r}")
+
+    costs, targets = {}, {}
+    for name, task in tasks.items():
+        try:
+            costs[name], targets[name] = _cost(robot, name, _as_task(task), q)
+        except JaxilityError as error:
+            raise JaxilityError(f"task {name!r}: {error}") from None
+
+    # Weighing efforts by the accelerations that they cause suits a heavy arm and a light one alike.
+    inertia = np.diag(robot._exactly(robot.mass_matrix, q))[robot._driven]
+    defaults = {"Q": np.repeat([0.01, 2.0], [robot.nq, robot.nv]), "R": 0.002 / inertia**2}
+    options = defaults | options
+    options["costs"] = joined("cost", costs, named(Cost, options.get("costs", {})))
+    options["params"] = joined(
+        "parameter", targets, _checks.named_arrays(options.get("params", {}))
+    )
+    return tracking(robot, "WBC", options, lambda x, _: robot.holding_input(x[: robot.nq]))
+
+
+def _as_task(task: object) -> Task:
+    if isinstance(task, Task):
+        return task
+    fields = choose_keys("key", task, ("kind", "frame", "target", "weight"))
+    return Task(fields.pop("kind", None), **fields)
+
+
+def _cost(robot: ArticulatedRobot, name: str, task: Task, q: Array) -> tuple[Cost, Array]:
+    kind, frame = choose("kind", task.kind, _WEIGHTS), task.frame or ""
+    if (kind in ("position", "orientation")) != (task.frame is not None):
+        raise JaxilityError(f"a {kind} task {'takes no' if frame else 'needs a'} frame")
+    measures: dict[str, Callable[[Any], Any]] = {
+        "position": lambda q: robot.frame_pose(q, frame).position,
+        "orientation": lambda q: robot.frame_pose(q, frame).quaternion,
+        "com": robot.centre_of_mass,
+        "posture": lambda q: q[robot.nq - len(robot.joint_names) :],
+    }
+    measure = measures[kind]
+    if task.target is None:
+        target = robot._exactly(measure, q)
+    else:
+        size = {"orientation": 4, "posture": len(robot.joint_names)}.get(kind, 3)
+        target = _checks.vector("target", task.target, size)
+    _checks.attitudes("target", target, [0] if kind == "orientation" else [])
+    if frame:
+        robot._frame(frame)
+
+    def residual(x: Any, u: Any, params: Any) -> Any:
+        value = measure(x[: robot.nq])
+        return (
+            attitude_error(value, params[name]) if kind == "orientation" else value - params[name]
+        )
+
+    weight = _WEIGHTS[kind] if task.weight is None else task.weight
+    return Cost(residual, weight, terminal_weight=weight), target

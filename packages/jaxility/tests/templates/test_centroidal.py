@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxility
+from jaxility import CentroidalRobot, JaxilityError, ModelWarning, Robot, Scenario
+
+
+def test_the_quadruped_trots_inside_its_cones(built):
+    artifact = built("quadruped", template="CentroidalMPC")
+    scenario = artifact.robot.scenario("CentroidalMPC")
+    run = jaxility.simulate(artifact)
+    assert set(run.status) == {"ok"}
+    assert np.abs(run.x[:-1, :7] - run.x_ref[:, :7]).max() < 0.03
+    assert run.x[-1, 0] > 1.9
+
+    forces, contact = run.u.reshape(-1, 4, 3), scenario.params["contact"][:200] == 1
+    assert contact[20:].sum(axis=1).tolist() == [2] * 180
+    np.testing.assert_allclose(forces[~contact], 0, atol=1e-6)
+    grip = np.hypot(forces[..., 0], forces[..., 1])
+    assert np.all(grip <= 0.4 * forces[..., 2] + 1e-6)
+    assert forces[..., 2].max() <= 200 + 1e-6
+    assert jaxility.run_hil(artifact).passed
+
+
+def test_one_contact_under_changing_friction_and_a_force_limit(built):
+    hopper = CentroidalRobot(
+        "hopper", mass=2, inertia=5, feet=[0, 0, 0], position=[0, 0, 0.1], dt=0.05
+    )
+    options = {"cone_sides": 8, "force_min": 5, "force_max": 25}
+    artifact = built(hopper, template="CentroidalMPC", **options)
+    x0 = np.pad([0.3, 0.1, 0.4, 1], (0, 9))
+    for friction in (0.6, 0.1):
+        run = jaxility.simulate(artifact, Scenario(x0, 60, params={"friction": friction}))
+        ratio = np.hypot(*run.u[:, :2].T) / run.u[:, 2]
+        assert friction * np.cos(np.pi / 8) - 1e-6 <= ratio.max() <= friction + 1e-6
+        assert (run.u[:, 2].min(), run.u[:, 2].max()) == pytest.approx((5, 25))
+        assert run.x[-1, 2] == pytest.approx(0.1, abs=0.01)
+
+
+def test_a_floating_robot_reduces_to_one_body():
+    with pytest.warns(ModelWarning, match="contact is not modelled"):
+        robot = Robot.from_file(
+            Path(__file__).parents[1] / "robots/hopper.xml", locked=["pitch"], substeps=1
+        )
+    body, q = robot.centroidal(["foot"]), robot.neutral
+    np.testing.assert_allclose(
+        body.params["feet"][0], robot.frame_pose(q, "foot").position, atol=1e-6
+    )
+
+    # With its joints held, the whole robot turns under a force at the foot as the one body does.
+    force, x = np.array([1.0, 2, 3]), np.pad(body.neutral, (0, 6))
+    push = robot.frame_jacobian(q, "foot")[:3, :6].T @ force
+    expected = np.linalg.solve(robot.mass_matrix(q)[:6, :6], push)[3:]
+    np.testing.assert_allclose(body.dynamics(x, force, body.params)[10:], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("robot", "template", "options", "message"),
+    [
+        ("cartpole", "CentroidalMPC", {}, "needs a CentroidalRobot"),
+        ("cartpole", "WBC", {}, "needs links and joints"),
+        ("quadruped", None, {"force_min": 500}, "below force_max"),
+        ("quadruped", None, {"params": {"friction": 1}}, "two parameters are named 'friction'"),
+    ],
+)
+def test_unsuitable_robots_and_options(tmp_path, robot, template, options, message):
+    with pytest.raises(JaxilityError, match=message):
+        jaxility.build(robot, template=template, template_options=options, out=tmp_path)

@@ -1,0 +1,26 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxpr_core as jc
+
+USES = {
+    "operator": lambda c, x: x * c,
+    "asarray": lambda c, x: jnp.asarray(c) * x,
+    "scan": lambda c, x: jax.lax.scan(lambda _, b: (None, b * x), None, c)[1],
+    "inner jit": lambda c, x: jax.jit(lambda c: c * x)(c),
+}
+
+
+@pytest.mark.parametrize("use", USES)
+@pytest.mark.parametrize("order", [(False, True, False), (True, False, True)])
+def test_a_closed_over_array_has_each_precision_in_turn(use, order):
+    constant = np.array([0.1])
+    f = jax.jit(lambda x: USES[use](constant, x))
+    for wide in order:
+        if wide:
+            with jc.x64(True):
+                assert f(1.0).item() == 0.1
+        else:
+            assert f(1.0).item() == np.float32(0.1).item()
