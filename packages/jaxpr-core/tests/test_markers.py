@@ -58,8 +58,23 @@ def test_compiles_to_nothing():
 def test_vmap_records_which_operands_it_batched():
     inner = jax.vmap(lambda a, b: PLAIN.bind(a, b), in_axes=(0, None))
     (eqn,) = markers(jc.trace(jax.vmap(inner, in_axes=1), X, X)[0])
-    assert eqn.params["batched"] == ((True, True), (True, False))
-    assert [v.aval.shape for v in eqn.invars] == [(3, 2), (3, 2)]
+    assert [level[1:] for level in eqn.params["batched"]] == [(3, (1, 1)), (2, (0, None))]
+    assert [v.aval.shape for v in eqn.invars] == [(2, 3), (2, 3)]
+
+
+@pytest.mark.parametrize(("spread", "shape"), [((), (3,)), ((0,), (2, 3))])
+def test_vmap_is_recorded_without_a_batched_operand(spread, shape):
+    f = jax.vmap(lambda a: a * PLAIN.bind(X[0], spread=spread)[0], axis_name="rows")
+    (eqn,) = markers(jc.trace(f, X)[0])
+    assert eqn.params["batched"][0][:2] == ("rows", 2)
+    assert eqn.invars[0].aval.shape == shape
+    np.testing.assert_allclose(f(X), X * X[0])
+
+
+def test_differentiation_is_recorded():
+    f = lambda x: PLAIN.bind(x)[0] * PLAIN.bind(2.0)[0]
+    eqns = markers(jc.trace(jax.grad(f), 1.0)[0])
+    assert [eqn.params.get("differentiated", False) for eqn in eqns] == [True, False]
 
 
 @pytest.mark.parametrize("name", ["jit", "scan", "checkpoint"])

@@ -1,13 +1,14 @@
 """Trace, walk and interpret jaxprs without knowing how JAX lays them out."""
 
 from jaxpr_core._errors import JaxprError
-from jaxpr_core._interpreter import Interpreter, Rule, Step, bind, inline, replay
+from jaxpr_core._interpreter import Interpreter, Rule, Step, bind, inline, replay, thread
 from jaxpr_core._markers import is_marker, marker
 from jaxpr_core._opaque import opaque_reason
 from jaxpr_core._program import Program, trace
 from jaxpr_core._regions import Link, Port, Region, regions, rewrite
 from jaxpr_core._settings import is_call, settings
 from jaxpr_core._source import Source
+from jaxpr_core._threading import can_thread, sweep
 from jaxpr_core._walk import Site, walk
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "Source",
     "Step",
     "bind",
+    "can_thread",
     "inline",
     "is_call",
     "is_marker",
@@ -31,6 +33,8 @@ __all__ = [
     "replay",
     "rewrite",
     "settings",
+    "sweep",
+    "thread",
     "trace",
     "walk",
 ]

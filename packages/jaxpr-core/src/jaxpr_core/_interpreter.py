@@ -1,6 +1,7 @@
 """Evaluate a jaxpr with rules of your own, carrying a state from equation to equation."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,12 +35,19 @@ class Step:
         """Run one of this equation's regions under the same rules."""
         return self.interpreter._evaluate(region.body, args, state, self.site, region)
 
+    @contextmanager
+    def context(self) -> Iterator[None]:
+        """Give new equations this one's source line, scopes and settings."""
+        info = self.eqn.source_info
+        names = source_info_util.current_name_stack() + info.name_stack
+        with source_info_util.user_context(info.traceback, name_stack=names), self.eqn.ctx.manager:
+            yield
+
 
 def bind(step: Step) -> tuple[Sequence[Any], Any]:
     """The rule that hands an equation to JAX unchanged, keeping its source line and scopes."""
-    eqn, info = step.eqn, step.eqn.source_info
-    names = source_info_util.current_name_stack() + info.name_stack
-    with source_info_util.user_context(info.traceback, name_stack=names), eqn.ctx.manager:
+    eqn = step.eqn
+    with step.context():
         results = eqn.primitive.bind(*step.args, **eqn.primitive.get_bind_params(eqn.params))
     return (results if eqn.primitive.multiple_results else [results]), step.state
 
@@ -58,17 +66,18 @@ def inline(step: Step) -> tuple[Sequence[Any], Any]:
 
 def replay(step: Step) -> tuple[Sequence[Any], Any]:
     """The default rule: `bind`, but rebuild control flow around any rule that applies inside."""
-    if not step.interpreter.applies_inside(step.eqn):
-        return bind(step)
+    return thread(step) if step.interpreter.applies_inside(step.eqn) else bind(step)
+
+
+def thread(step: Step) -> tuple[Sequence[Any], Any]:
+    """The rule that rebuilds control flow or a call, running its regions under the same rules."""
     name = step.eqn.primitive.name
     if name not in THREADERS:
         raise JaxprError(
             f"{step.site.source or 'unknown line'}: cannot apply a rule inside `{name}`, whose "
             "own transformation rules would not see the change. Move that operation outside it."
         )
-    names = source_info_util.current_name_stack() + step.eqn.source_info.name_stack
-    traceback = step.eqn.source_info.traceback
-    with source_info_util.user_context(traceback, name_stack=names), step.eqn.ctx.manager:
+    with step.context():
         return THREADERS[name](step)
 
 

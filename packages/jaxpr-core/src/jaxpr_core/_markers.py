@@ -1,9 +1,9 @@
 """Identity primitives that carry parameters through JAX's transformations."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
 from jax._src import effects
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
@@ -36,23 +36,27 @@ def is_marker(primitive: Primitive) -> bool:
 def marker(name: str, *, kept: bool = False) -> Primitive:
     """Make a primitive whose `bind(*arrays, **params)` is the identity and compiles to nothing.
 
-    It marks primal values; tangents and cotangents pass by. Each `vmap` moves its axis to the
-    front and records in `params["batched"]`, outermost first, which operands have that axis.
+    It marks primal values; tangents pass by, and set `params["differentiated"]`. Each `vmap` adds
+    `(axis name, size, each operand's axis or None)` to the front of `params["batched"]`. The ones
+    that `params["spread"]` lists, counted from the innermost, give every operand their axis.
     A `kept` marker survives differentiation even if its results are unused, at the price of
     slower dispatch and of keeping the dead operations that feed it.
     """
     primitive: Primitive = _Marker(name)
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-        return primitive.bind(*primals, **params), list(tangents)
+        return primitive.bind(*primals, **params | {"differentiated": True}), list(tangents)
 
-    def batch(values: Sequence[Any], axes: Sequence[int | None], **params: Any) -> Any:
-        moved = [
-            value if axis in (None, 0) else jnp.moveaxis(value, axis, 0)
-            for value, axis in zip(values, axes, strict=True)
-        ]
-        params["batched"] = (tuple(a is not None for a in axes), *params.get("batched", ()))
-        return primitive.bind(*moved, **params), [None if a is None else 0 for a in axes]
+    def batch(vmap: Any, values: Sequence[Any], axes: Sequence[int | None], **params: Any) -> Any:
+        inner = params.get("batched", ())
+        if len(inner) in params.get("spread", ()):
+            front = functools.partial(
+                batching.bdim_at_front, size=vmap.size, mesh_axis=vmap.explicit_mesh_axis
+            )
+            values = [front(*pair) for pair in zip(values, axes, strict=True)]
+            axes = [0] * len(values)
+        params["batched"] = ((vmap.name, vmap.size, tuple(axes)), *inner)
+        return primitive.bind(*values, **params), list(axes)
 
     primitive.def_impl(lambda *values, **_: list(values))
     # The same avals, not copies: they carry sharding and varying axes.
@@ -62,5 +66,5 @@ def marker(name: str, *, kept: bool = False) -> Primitive:
     mlir.register_lowering(primitive, lambda _ctx, *values, **_: list(values))
     ad.primitive_jvps[primitive] = jvp
     ad.primitive_transposes[primitive] = lambda cotangents, *_, **__: list(cotangents)
-    batching.primitive_batchers[primitive] = batch
+    batching.fancy_primitive_batchers[primitive] = batch
     return primitive

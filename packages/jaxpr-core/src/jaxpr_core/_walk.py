@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 from jax.extend.core import JaxprEqn
 
@@ -28,6 +29,24 @@ class Site:
     def source(self) -> Source | None:
         """The user's line; inside a library's jitted helper, the line that called it."""
         return source(self.eqn) or (self.parent.source if self.parent else None)
+
+    @property
+    def transforms(self) -> tuple[str, ...]:
+        """What was applied to the equation within its own region, outermost first.
+
+        Each is `vmap`, `jacfwd` (its vmap over tangents), `jvp`, `transpose` or `recompute`.
+        """
+        info = self.eqn.source_info
+        names = [
+            "recompute" if entry.name == "rematted_computation" else entry.name
+            for entry in info.name_stack.stack
+            if type(entry).__name__ == "Transform" or entry.name == "rematted_computation"
+        ]
+        frames: list[Any] = info.traceback.frames if info.traceback and "jvp" in names else []
+        if any(frame.function_name.endswith("jacfwd.<locals>.jacfun") for frame in frames):
+            pairs = zip(names, [*names[1:], None], strict=True)
+            names = ["jacfwd" if pair == ("vmap", "jvp") else pair[0] for pair in pairs]
+        return tuple(names)
 
 
 def walk(jaxpr: AnyJaxpr | Program) -> Iterator[Site]:
