@@ -1,0 +1,21 @@
+"""Read and replace any value inside a JAX program."""
+
+from taxpr._collect import collect, collect_grads
+from taxpr._errors import TaxprError
+from taxpr._jaxprs import dissolve_tags, inject, iter_tags
+from taxpr._nonfinite import NonFinite, find_nonfinite
+from taxpr._patch import patch
+from taxpr._tag import tag
+
+__all__ = [
+    "NonFinite",
+    "TaxprError",
+    "collect",
+    "collect_grads",
+    "dissolve_tags",
+    "find_nonfinite",
+    "inject",
+    "iter_tags",
+    "patch",
+    "tag",
+]

@@ -1,0 +1,187 @@
+"""Return a function's tagged values, or the gradients at them, beside its output."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+import jaxpr_core as jc
+from taxpr._conform import conform
+from taxpr._errors import TaxprError
+from taxpr._places import Place
+from taxpr._probe import Probe, named_after
+from taxpr._replay import Replay
+from taxpr._sites import ancestors, describe, refuse_sealed
+from taxpr._tag import Edit
+from taxpr._trees import Skeleton, is_array, is_inexact
+
+type Names = str | Iterable[Hashable] | None
+type _Slots = dict[Hashable, list[list[Place]]]
+
+_READABLE = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call")
+
+
+def collect[**P, R](
+    f: Callable[P, R], *, names: Names = None
+) -> Callable[P, tuple[R, dict[Any, Any]]]:
+    """Make `f` return `(output, {name: value})` for its named tags, or for those in `names`.
+
+    A value gains a leading axis for each `scan` and `vmap` around its tag, outermost first. A name
+    tagged more than once gives a list in program order. In a `cond`, every branch must tag it.
+    """
+    wanted = _listed(names)
+
+    def collected(*args: P.args, **kwargs: P.kwargs) -> tuple[R, dict[Any, Any]]:
+        probe = Probe(functools.partial(f, *args, **kwargs))
+        slots = probe.select(wanted)
+        places = _places(slots, "collect")
+        for place in places:
+            _check_readable(place, probe)
+        output, found = Replay(probe, places, read=True).run()
+
+        def value(place: Place) -> Any:
+            return place.tag.skeleton.fill(map(place.outermost_first, found[place.slot]))
+
+        return output, _by_name(slots, value)
+
+    return named_after(f, collected)
+
+
+def collect_grads[**P](
+    f: Callable[P, Any], *, names: Names = None
+) -> Callable[P, tuple[jax.Array, dict[Any, Any]]]:
+    """Make `f`, which returns a real scalar, return `(loss, {name: gradient at that value})`.
+
+    Gradients are laid out as `collect` lays out values. A leaf that is not a floating-point or
+    complex array gets `None`, and a tag in a branch that was not taken gets zeros.
+    """
+    wanted = _listed(names)
+
+    def collected(*args: P.args, **kwargs: P.kwargs) -> tuple[jax.Array, dict[Any, Any]]:
+        call = functools.partial(f, *args, **kwargs)
+        probe = Probe(call)
+        if edits := _spreads(probe.select(wanted)):
+            probe = Probe(call, edits)
+        slots = probe.select(wanted)
+        places = _places(slots, "take the gradient at")
+        for place in places:
+            refuse_sealed(place.site, "take the gradient at")
+            if _spread_needed(place):
+                raise probe.cannot_edit(place)
+
+        def loss(nudges: dict[int, list[Any]]) -> Any:
+            feeds = {p: jax.tree.map(p.loops_first, nudges[p.slot]) for p in places}
+            return _scalar(Replay(probe, places, after=_nudge, feeds=feeds).run()[0])
+
+        value, grads = jax.value_and_grad(loss)({place.slot: _zeros(place) for place in places})
+
+        def gradient(place: Place) -> Any:
+            skeleton = place.tag.skeleton
+            return Skeleton(skeleton.tree, dict.fromkeys(skeleton.others)).fill(grads[place.slot])
+
+        return value, _by_name(slots, gradient)
+
+    return named_after(f, collected)
+
+
+def _listed(names: Names) -> list[Hashable] | None:
+    return None if names is None else [names] if isinstance(names, str) else list(names)
+
+
+def _by_name(slots: _Slots, value: Callable[[Place], Any]) -> dict[Any, Any]:
+    lists = {name: [value(places[0]) for places in uses] for name, uses in slots.items()}
+    return {name: values if len(values) > 1 else values[0] for name, values in lists.items()}
+
+
+def _places(slots: _Slots, verb: str) -> list[Place]:
+    """Every place, once each is known to have one fixed type."""
+    result = []
+    for alternatives in (places for uses in slots.values() for places in uses):
+        first = alternatives[0]
+        for place in alternatives:
+            if place.in_while:
+                raise TaxprError(
+                    f"cannot {verb} {describe(place.site)}: it is in a while_loop, whose number "
+                    "of iterations is not known in advance. Use lax.scan, tag the loop's result, "
+                    "or leave the tag out with names=."
+                )
+            if place is not first and (
+                _type(place) != _type(first) or not place.tag.skeleton.matches(first.tag.skeleton)
+            ):
+                raise TaxprError(
+                    f"cannot {verb} {describe(first.site)}: another branch of its cond, at "
+                    f"{place.site.source}, tags a different type or has other loops around it "
+                    f"({_type(first)}, against {_type(place)}). Make the branches agree."
+                )
+        result += alternatives
+    return result
+
+
+def _type(place: Place) -> str:
+    arrays = [f"{a.dtype}{list(place.tag.example_shape(i))}" for i, a in enumerate(place.tag.avals)]
+    axes = [f" in a {axis.kind} of {axis.size}" for axis in reversed(place.axes)]
+    return ", ".join(arrays) + "".join(axes)
+
+
+def _check_readable(place: Place, probe: Probe) -> None:
+    refuse_sealed(place.site, "collect", _READABLE)
+    if cond := probe.skippable.get(place.slot):
+        raise TaxprError(
+            f"cannot collect {describe(place.site)}: another branch of the cond at {cond.source} "
+            "would leave it without a value. Tag that name equally often in every branch (a "
+            "placeholder will do), or leave it out with names=."
+        )
+    for outer in ancestors(place.site):
+        if outer.eqn.primitive.name in _READABLE and _has_effects(outer):
+            raise TaxprError(
+                f"cannot collect {describe(place.site)}: that runs the body of its "
+                f"`{outer.eqn.primitive.name}` a second time, which would repeat its side effects. "
+                "Tag that call's arguments or its result instead."
+            )
+
+
+def _has_effects(call: jc.Site) -> bool:
+    eqns = (site.eqn for region in jc.regions(call.eqn) for site in jc.walk(region.body))
+    return any(e.effects and not jc.is_marker(e.primitive) and not jc.regions(e) for e in eqns)
+
+
+def _spread_needed(place: Place) -> frozenset[int]:
+    """Examples that share a value each have their own gradient at it."""
+    inexact = (i for i, aval in enumerate(place.tag.avals) if is_inexact(aval))
+    return frozenset().union(*(place.spread_needed(i, place.shape(i)) for i in inexact))
+
+
+def _spreads(slots: _Slots) -> dict[Hashable, Edit]:
+    spreads = {
+        name: frozenset().union(*(_spread_needed(place) for places in uses for place in places))
+        for name, uses in slots.items()
+    }
+    return {name: Edit(spread=spread) for name, spread in spreads.items() if spread}
+
+
+def _zeros(place: Place) -> list[Any]:
+    # Negative, because adding +0.0 would turn a tagged -0.0 into +0.0.
+    return [
+        -jnp.zeros(place.shape(i), aval.dtype) if is_inexact(aval) else None
+        for i, aval in enumerate(place.tag.avals)
+    ]
+
+
+def _nudge(place: Place, arrays: Sequence[Any], nudges: Sequence[Any]) -> list[Any]:
+    what = f"the gradient at {describe(place.site)}"
+    return [
+        array if nudge is None else conform(array + place.write(i, nudge), array, what)
+        for i, (array, nudge) in enumerate(zip(arrays, nudges, strict=True))
+    ]
+
+
+def _scalar(loss: Any) -> Any:
+    if not (is_array(loss) and loss.shape == () and jnp.issubdtype(loss.dtype, jnp.floating)):
+        got = jax.typeof(loss).str_short() if is_array(loss) else f"a {type(loss).__name__}"
+        raise TaxprError(
+            f"collect_grads needs a function that returns one real scalar; this one returned "
+            f"{got}. Reduce it, for example with .sum()."
+        )
+    return loss

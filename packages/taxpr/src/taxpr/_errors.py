@@ -1,0 +1,2 @@
+class TaxprError(ValueError):
+    """A request has no single meaning for this program, or a replacement does not fit its tag."""

@@ -1,0 +1,93 @@
+"""Tell a fault of the forward pass from one that only the derivative suffers.
+
+JAX computes a derivative's coefficients, such as `0.5 / sqrt(x)`, during the forward sweep, so the
+position of an equation does not settle it. What does is whether the fault reaches the result of the
+differentiated function. `grad` marks no such result, but leaves it unused.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from jax.extend import source_info_util
+
+import jaxpr_core as jc
+from taxpr._blame import Ledger, Origin
+from taxpr._sites import ancestors
+
+if TYPE_CHECKING:
+    from taxpr._execution import Value
+
+
+@dataclass(slots=True)
+class _Uses:
+    """What became of a faulty value of the forward sweep."""
+
+    expression: str | None
+    """The source expression that it is the value of; `None` for a coefficient that follows it."""
+    readers: set[str | None] = field(default_factory=set)
+
+
+class Passes:
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._faulty: dict[Value, _Uses] = {}
+        self._previous: jc.Site | None = None
+        self._in_result: set[Origin] = set()
+
+    def ran(self, site: jc.Site, operands: "Sequence[Value]", results: "Sequence[Value]") -> None:
+        """Note an operation."""
+        previous, self._previous = self._previous, site
+        if any(value.blame is not None for value in (*operands, *results)):
+            expression = _expression(site)
+            self.consumed(operands, expression)
+            leads = previous is None or _expression(previous) != expression
+            self._note(site, results, expression if leads else None)
+
+    def returned(self, site: jc.Site, results: "Sequence[Value]") -> None:
+        """Note a call or a loop, whose own operations have been noted."""
+        self._note(site, results, None)
+
+    def consumed(self, values: "Sequence[Value]", reader: str | None = None) -> None:
+        for value in values:
+            if value in self._faulty:
+                self._faulty[value].readers.add(reader)
+
+    def finish(self, outputs: "Sequence[Value]") -> None:
+        # A result may still be read by its own derivative, as that of `exp` is.
+        ends = [
+            value.blame
+            for value, uses in self._faulty.items()
+            if value in outputs or uses.readers <= {uses.expression} - {None}
+        ]
+        self._in_result = {self._ledger.origins[n] for n in self._ledger.suspects(ends)}
+
+    def classify(self, origin: Origin) -> tuple[Origin, bool]:
+        """The origin to report, and whether it belongs to the backward pass."""
+        if origin.site is None:
+            return origin, False
+        transforms = _transforms(origin.site)
+        if "recompute" in transforms:  # `checkpoint` repeats a fault of the forward pass.
+            for twin in self._ledger.origins:
+                if twin in self._in_result and twin.site and _same(twin.site, origin.site):
+                    return twin, False
+        return origin, "transpose" in transforms or (
+            "jvp" in transforms and origin not in self._in_result
+        )
+
+    def _note(self, site: jc.Site, results: "Sequence[Value]", expression: str | None) -> None:
+        faulty = [value for value in results if value.blame is not None]
+        if faulty and "transpose" not in _transforms(site):
+            self._faulty.update((value, _Uses(expression)) for value in faulty)
+
+
+def _transforms(site: jc.Site) -> set[str]:
+    return {name for outer in (*ancestors(site), site) for name in outer.transforms}
+
+
+def _expression(site: jc.Site) -> str:
+    return source_info_util.summarize(site.eqn.source_info)
+
+
+def _same(a: jc.Site, b: jc.Site) -> bool:
+    return a.eqn.primitive is b.eqn.primitive and a.source == b.source

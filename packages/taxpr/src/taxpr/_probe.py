@@ -1,0 +1,119 @@
+"""Trace a call with its tags kept, and index them by name."""
+
+import difflib
+import functools
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any
+
+import jaxpr_core as jc
+from taxpr._errors import TaxprError
+from taxpr._places import Place
+from taxpr._sites import describe
+from taxpr._tag import Edit, is_tag, probing
+from taxpr._trees import Skeleton
+from taxpr._view import Tag
+
+
+def named_after[F: Callable[..., Any]](f: Callable[..., Any], wrapper: F) -> F:
+    """`functools.wraps` without the attributes, which for a model are its parameters."""
+    if not callable(f):
+        raise TaxprError(f"expected a function to transform; got {f!r}.")
+    functools.update_wrapper(wrapper, f, updated=())
+    return wrapper
+
+
+class Probe:
+    """The program of one call. Its arguments are constants, so they can be any Python objects."""
+
+    output: Skeleton
+
+    def __init__(self, call: Callable[[], Any], edits: Mapping[Hashable, Edit] | None = None):
+        def flat() -> list[Any]:
+            self.output, arrays = Skeleton.split(call())
+            return arrays
+
+        with probing(edits or {}):
+            self.program = jc.Program.of(jc.trace(flat, expand=False)[0])
+
+        self.slots: dict[Hashable, list[list[Place]]] = {}
+        """For each name, in program order, each time that it is tagged."""
+        self.skippable: dict[int, jc.Site] = {}
+        """The slots that a `cond` may not reach, with that `cond`."""
+        self.holders: set[int] = set()
+        """The ids of the equations that have a tag inside."""
+        self._count = 0
+        self._index(self.program, None, None, Counter())
+
+    def select(self, names: Iterable[Hashable] | None) -> dict[Hashable, list[list[Place]]]:
+        """The slots of `names`, or of every name."""
+        if names is None:
+            return self.slots
+        wanted = list(names)
+        for name in wanted:
+            if name not in self.slots:
+                known = ", ".join(map(repr, self.slots))
+                close = difflib.get_close_matches(str(name), map(str, self.slots), n=1)
+                raise TaxprError(
+                    f"no tag is named {name!r}. "
+                    + (f"The names are {known}." if known else "This call has no named tags.")
+                    + (f" Did you mean {close[0]!r}?" if close else "")
+                )
+        return {name: slots for name, slots in self.slots.items() if name in wanted}
+
+    @staticmethod
+    def cannot_edit(place: Place) -> TaxprError:
+        return TaxprError(
+            f"cannot change {describe(place.site)}: it comes from a jaxpr traced earlier, and has "
+            "since been differentiated or vmapped. Apply grad and vmap outside this transformation."
+        )
+
+    def _index(
+        self,
+        program: jc.Program,
+        parent: jc.Site | None,
+        within: jc.Region | None,
+        seen: Counter[Hashable],
+    ) -> bool:
+        """Record the tags of `program`, counting names in `seen`; return whether it has any."""
+        found = False
+        for eqn in program.eqns:
+            if is_tag(eqn):
+                self._add(jc.Site(eqn, parent, within), seen)
+                found = True
+            elif regions := jc.regions(eqn):
+                site = jc.Site(eqn, parent, within)
+                is_cond = eqn.primitive.name == "cond"
+                counts = [seen.copy() if is_cond else seen for _ in regions]
+                inside = [
+                    self._index(r.body, site, r, c) for r, c in zip(regions, counts, strict=True)
+                ]
+                if any(inside):
+                    self.holders.add(id(eqn))
+                    found = True
+                    if is_cond:
+                        self._join(site, counts, seen)
+        return found
+
+    def _add(self, site: jc.Site, seen: Counter[Hashable]) -> None:
+        name = Tag(site.eqn).name
+        if name is None:
+            return
+        if not isinstance(name, Hashable):
+            raise TaxprError(f"{describe(site)} has a name that cannot be a key; use a string.")
+        slots = self.slots.setdefault(name, [])
+        if seen[name] < len(slots):
+            slots[seen[name]].append(Place(site, slots[seen[name]][0].slot))
+        else:
+            slots.append([Place(site, self._count)])
+            self._count += 1
+        seen[name] += 1
+
+    def _join(
+        self, cond: jc.Site, branches: list[Counter[Hashable]], seen: Counter[Hashable]
+    ) -> None:
+        for name, slots in self.slots.items():
+            counts = [branch[name] for branch in branches]
+            for places in slots[min(counts) : max(counts)]:
+                self.skippable.setdefault(places[0].slot, cond)
+            seen[name] = max(counts)

@@ -1,0 +1,45 @@
+"""Where in a program a tag is."""
+
+from collections.abc import Container, Iterator
+from typing import Any
+
+import jaxpr_core as jc
+from taxpr._errors import TaxprError
+from taxpr._tag import is_tag
+from taxpr._view import Tag
+
+type Key = tuple[tuple[int, str | None], ...]
+
+
+def tag_sites(jaxpr: Any) -> Iterator[jc.Site]:
+    return (site for site in jc.walk(jaxpr) if is_tag(site.eqn))
+
+
+def ancestors(site: jc.Site) -> list[jc.Site]:
+    """The sites that enclose `site`, outermost first."""
+    return [*ancestors(site.parent), site.parent] if site.parent else []
+
+
+def key(site: jc.Site) -> Key:
+    """Equal for one place on every walk; two calls of a jitted function are two places."""
+    here = (id(site.eqn), site.region.name if site.region else None)
+    return (*key(site.parent), here) if site.parent else (here,)
+
+
+def describe(site: jc.Site) -> str:
+    name = Tag(site.eqn).name
+    return ("the tag" if name is None else f"tag {name!r}") + (
+        f" ({site.source})" if site.source else ""
+    )
+
+
+def refuse_sealed(site: jc.Site, verb: str, allowed: Container[str] = ()) -> None:
+    """Raise if a primitive around the tag has rules of its own, which would bypass it."""
+    for outer in ancestors(site):
+        name = outer.eqn.primitive.name
+        if not jc.can_thread(outer.eqn) and name not in allowed:
+            raise TaxprError(
+                f"cannot {verb} {describe(site)}: it is inside `{name}`, whose own rules for "
+                "differentiation or batching would bypass it. Tag that call's arguments or its "
+                "result instead."
+            )

@@ -1,0 +1,73 @@
+"""Pytrees in which only some leaves are arrays."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from taxpr._errors import TaxprError
+
+
+def is_array(leaf: object) -> bool:
+    """Whether `leaf` is a JAX array, or a NumPy array that JAX can hold."""
+    if not isinstance(leaf, np.ndarray | np.generic):
+        return isinstance(leaf, jax.Array)
+    try:
+        return bool(jax.typeof(leaf).dtype != jax.dtypes.float0)
+    except (TypeError, ValueError):
+        return False
+
+
+def is_inexact(array: Any) -> bool:
+    return bool(jnp.issubdtype(array.dtype, jnp.inexact))
+
+
+def same_leaf(a: object, b: object) -> bool:
+    return a is b or (not is_array(a) and not is_array(b) and (a == b) is True)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Skeleton:
+    """A pytree with its arrays taken out."""
+
+    tree: Any
+    others: dict[int, Any]
+    """The leaves that are not arrays, by position."""
+
+    @staticmethod
+    def split(value: Any, keep: Callable[[Any], bool] = is_array) -> tuple["Skeleton", list[Any]]:
+        leaves, tree = jax.tree.flatten(value)
+        others = {i: leaf for i, leaf in enumerate(leaves) if not keep(leaf)}
+        return Skeleton(tree, others), [leaf for i, leaf in enumerate(leaves) if i not in others]
+
+    def fill(self, arrays: Iterable[Any]) -> Any:
+        rest, others = iter(arrays), self.others
+        leaves = [others[i] if i in others else next(rest) for i in range(self.tree.num_leaves)]
+        return self.tree.unflatten(leaves)
+
+    def arrays_among[T](self, leaves: Sequence[T]) -> list[T]:
+        """From one item per leaf, the items that stand for arrays."""
+        return [leaf for i, leaf in enumerate(leaves) if i not in self.others]
+
+    def arrays_of(self, replacement: Any, what: str) -> list[Any]:
+        """The arrays of a tree that may differ from this one in nothing else."""
+        leaves, tree = jax.tree.flatten(replacement)
+        if tree != self.tree:
+            raise TaxprError(f"{what} has the structure {tree}; the tagged value has {self.tree}.")
+        for i, old in self.others.items():
+            if not same_leaf(old, leaves[i]):
+                raise TaxprError(
+                    f"{what} changes the leaf {old!r}, which is not an array and so is no part of "
+                    "the traced program. Pass it through jnp.asarray before tagging it."
+                )
+        return self.arrays_among(leaves)
+
+    def matches(self, other: "Skeleton") -> bool:
+        return (
+            self.tree == other.tree
+            and self.others.keys() == other.others.keys()
+            and all(same_leaf(leaf, other.others[i]) for i, leaf in self.others.items())
+        )
