@@ -50,6 +50,13 @@ def test_identity_and_removal(primitive, transform):
     np.testing.assert_allclose(jax.jit(jax.extend.core.jaxpr_as_fun(clean))(X)[0], expected, 1e-5)
 
 
+def test_removal_keeps_a_shared_body_shared():
+    f = jax.jit(marked(PLAIN))
+    clean = jc.rewrite(jc.trace(lambda x: f(f(x)), X)[0], lambda eqn: jc.is_marker(eqn.primitive))
+    first, second = (jc.regions(eqn)[0].body.jaxpr for eqn in jc.Program.of(clean).eqns)
+    assert first is second
+
+
 def test_compiles_to_nothing():
     lowered = lambda f: jax.jit(f).lower(X).as_text()
     assert lowered(marked(PLAIN)) == lowered(model(lambda value: value))

@@ -174,6 +174,13 @@ def regions(eqn: JaxprEqn) -> tuple[Region, ...]:
 
 def rewrite(jaxpr: AnyJaxpr, drop: Callable[[JaxprEqn], bool]) -> Any:
     """Copy `jaxpr` without the identity equations, at any depth, for which `drop` is true."""
+    return _rewrite(jaxpr, drop, {})
+
+
+def _rewrite(jaxpr: AnyJaxpr, drop: Callable[[JaxprEqn], bool], done: dict[int, Any]) -> Any:
+    """Calls that share a body share its copy too, so that it is still lowered once."""
+    if id(jaxpr) in done:
+        return done[id(jaxpr)]
     program = Program.of(jaxpr)
     aliases: dict[Var, Var | Literal] = {}
 
@@ -182,7 +189,7 @@ def rewrite(jaxpr: AnyJaxpr, drop: Callable[[JaxprEqn], bool]) -> Any:
 
     def inside(value: Any) -> Any:
         if is_jaxpr(value):
-            return rewrite(value, drop)
+            return _rewrite(value, drop, done)
         if isinstance(value, tuple) and any(map(is_jaxpr, value)):
             return getattr(value, "_make", tuple)(map(inside, value))
         return value
@@ -194,4 +201,5 @@ def rewrite(jaxpr: AnyJaxpr, drop: Callable[[JaxprEqn], bool]) -> Any:
         else:
             params = {key: inside(value) for key, value in eqn.params.items()}
             eqns.append(eqn.replace(invars=resolve(eqn.invars), params=params))
-    return program.replace(eqns, resolve(program.outputs))
+    done[id(jaxpr)] = program.replace(eqns, resolve(program.outputs))
+    return done[id(jaxpr)]

@@ -1,0 +1,104 @@
+"""Tags inside Equinox and Flax models, against the same layers called one by one."""
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from numpy.testing import assert_allclose
+
+from taxpr import collect, collect_grads, find_nonfinite, patch, tag
+
+XS = np.random.default_rng(0).normal(size=(5, 3)).astype("float32")
+
+
+def head(h):
+    return jnp.sqrt(h + 1.5).sum()
+
+
+class EquinoxModel(eqx.Module):
+    layer: eqx.nn.Linear
+    activation: object = jnp.tanh
+
+    def __call__(self, x):
+        return head(tag(self.activation(self.layer(x)), name="hidden"))
+
+
+def equinox():
+    model = EquinoxModel(eqx.nn.Linear(3, 4, key=jax.random.key(0)))
+    hidden = np.tanh(XS @ model.layer.weight.T + model.layer.bias)
+    return eqx.filter_jit(lambda m, xs: eqx.filter_vmap(m)(xs).sum()), model, hidden
+
+
+def linen():
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, xs):
+            return head(tag(jnp.tanh(nn.Dense(4, use_bias=False)(xs)), name="hidden"))
+
+    model = nn.jit(nn.remat(Model))()
+    variables = model.init(jax.random.key(0), XS)
+    return model.apply, variables, np.tanh(XS @ variables["params"]["Dense_0"]["kernel"])
+
+
+def flax_nnx():
+    class Model(nnx.Module):
+        def __init__(self):
+            self.layer = nnx.Linear(3, 4, use_bias=False, rngs=nnx.Rngs(0))
+
+        def __call__(self, xs):
+            return head(tag(jnp.tanh(self.layer(xs)), name="hidden"))
+
+    model = Model()
+    return lambda m, xs: m(xs), model, np.tanh(XS @ model.layer.kernel[...])
+
+
+@pytest.mark.parametrize("build", [equinox, linen, flax_nnx])
+def test_the_four_transformations(build):
+    f, model, hidden = build()
+    assert_allclose(f(model, XS), head(hidden), rtol=1e-5)
+    assert_allclose(collect(f)(model, XS)[1]["hidden"], hidden, atol=1e-6)
+    assert_allclose(collect_grads(f)(model, XS)[1]["hidden"], jax.grad(head)(hidden), rtol=1e-5)
+    assert_allclose(patch(f, {"hidden": jnp.abs})(model, XS), head(abs(hidden)), rtol=1e-5)
+    assert find_nonfinite(f)(model, XS) is None
+    fault = find_nonfinite(patch(f, {"hidden": -2}))(model, XS)
+    assert (fault.primitive, fault.tag) == ("sqrt", "hidden")
+
+
+def test_a_model_is_a_function_and_a_value():
+    _, model, hidden = equinox()
+    assert_allclose(eqx.filter_jit(collect(model))(XS[0])[1]["hidden"], hidden[0], atol=1e-6)
+    other = EquinoxModel(eqx.nn.Linear(3, 4, key=jax.random.key(1)))
+    swapped = patch(lambda x: tag(model, name="model")(x), {"model": other})
+    assert_allclose(swapped(XS[0]), other(XS[0]), rtol=1e-6)
+
+
+def test_layers_scanned_by_linen():
+    class Block(nn.Module):
+        @nn.compact
+        def __call__(self, h, _):
+            h = tag(jnp.tanh(nn.Dense(3)(h)), name="h")
+            return h, h
+
+    model = nn.scan(Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=2)()
+    variables = model.init(jax.random.key(0), XS, None)
+    (_, by_hand), seen = collect(model.apply)(variables, XS, None)
+    assert_allclose(seen["h"], by_hand, strict=True)
+
+
+def test_an_nnx_update_is_never_lost():
+    model = nnx.BatchNorm(3, momentum=0.0, rngs=nnx.Rngs(0))
+    with pytest.raises(Exception, match="trace level"):
+        collect(lambda m, xs: tag(m(xs), name="y"))(model, XS)
+
+    graph, state = nnx.split(model)
+
+    def step(state, xs):
+        model = nnx.merge(graph, state, copy=True)
+        return tag(model(xs), name="y"), nnx.state(model)
+
+    (y, state), seen = collect(step)(state, XS)
+    assert_allclose(seen["y"], y)
+    assert_allclose(state["mean"][...], XS.mean(0), rtol=1e-5)
