@@ -57,6 +57,15 @@ def test_removal_keeps_a_shared_body_shared():
     assert first is second
 
 
+@pytest.mark.parametrize("name", ["eager", "jit", "scan", "checkpoint"])
+def test_a_library_that_prunes_is_not_told_of_a_kept_marker(name):
+    f = TRANSFORMS[name](marked(KEPT))
+    jaxpr, _ = jc.trace(lambda x, y: (f(x), y)[1], X, X)
+    inner = jaxpr if isinstance(jaxpr, jax.extend.core.Jaxpr) else jaxpr.jaxpr
+    _, used = jax.interpreters.partial_eval.dce_jaxpr(inner, [True])
+    assert used[-2:] == [False, True]
+
+
 def test_compiles_to_nothing():
     lowered = lambda f: jax.jit(f).lower(X).as_text()
     assert lowered(marked(PLAIN)) == lowered(model(lambda value: value))

@@ -143,7 +143,7 @@ def test_linear_algebra():
         a = jnp.log(a)  # fault
         return jnp.linalg.solve(jnp.linalg.cholesky(a), X)
 
-    found(factor, -jnp.eye(3), primitive="select_n")
+    found(factor, -jnp.eye(3), primitive="cholesky")
     found(solve, jnp.eye(3) * 9 - 1, primitive="log")
 
 
@@ -215,8 +215,8 @@ def test_backward_means_that_the_loss_is_finite(wrap, derivative, loss, x, primi
 
 def test_a_fault_in_a_backward_rule():
     f = jax.custom_vjp(lambda x: x)
-    f.defvjp(lambda x: (x, x), lambda x, g: (g / x,))  # fault
-    loss = lambda xs: lax.map(lambda x: f(tag(x, name="in")), xs).sum()
+    f.defvjp(lambda x: (x, x), lambda x, g: (g / x,))
+    loss = lambda xs: lax.map(lambda x: f(tag(x, name="in")), xs).sum()  # fault
     fault = found(jax.grad(loss), X, primitive="div", backward=True)
     assert (fault.iteration, fault.tag) == (1, "in")
 

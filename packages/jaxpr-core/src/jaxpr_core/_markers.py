@@ -1,12 +1,13 @@
 """Identity primitives that carry parameters through JAX's transformations."""
 
-import functools
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 from jax._src import effects
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 
 class _Marker(Primitive):
@@ -50,10 +51,7 @@ def marker(name: str, *, kept: bool = False) -> Primitive:
     def batch(vmap: Any, values: Sequence[Any], axes: Sequence[int | None], **params: Any) -> Any:
         inner = params.get("batched", ())
         if len(inner) in params.get("spread", ()):
-            front = functools.partial(
-                batching.bdim_at_front, size=vmap.size, mesh_axis=vmap.explicit_mesh_axis
-            )
-            values = [front(*pair) for pair in zip(values, axes, strict=True)]
+            values = [_lead_with(vmap, *pair) for pair in zip(values, axes, strict=True)]
             axes = [0] * len(values)
         params["batched"] = ((vmap.name, vmap.size, tuple(axes)), *inner)
         return primitive.bind(*values, **params), list(axes)
@@ -67,4 +65,24 @@ def marker(name: str, *, kept: bool = False) -> Primitive:
     ad.primitive_jvps[primitive] = jvp
     ad.primitive_transposes[primitive] = lambda cotangents, *_, **__: list(cotangents)
     batching.fancy_primitive_batchers[primitive] = batch
+    if kept:
+        partial_eval.dce_rules[primitive] = _prune
     return primitive
+
+
+def _lead_with(vmap: Any, value: Any, axis: int | None) -> Any:
+    if vmap.explicit_mesh_axis and jax.typeof(value).sharding.mesh.empty:
+        value = jax.reshard(value, jax.sharding.PartitionSpec())
+    return batching.bdim_at_front(value, axis, vmap.size, vmap.explicit_mesh_axis)
+
+
+def _prune(used: Sequence[bool], *rest: Any) -> tuple[list[bool], Any]:
+    """Outlive JAX's own pruning, but not a library's.
+
+    Flax's `scan` prunes its body to learn what depends on the loop, and refuses a false answer.
+    """
+    stack = (frame for frame, _ in traceback.walk_stack(None))
+    callers = [frame.f_back for frame in stack if frame.f_code is partial_eval.dce_jaxpr.__code__]
+    asker = callers[-1].f_globals["__name__"] if callers and callers[-1] else "jax."
+    keep = any(used) or asker.startswith("jax.")
+    return [keep] * len(used), rest[-1] if keep else None

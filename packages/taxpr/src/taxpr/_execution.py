@@ -68,10 +68,9 @@ class Execution:
             self.passes.ran(step.site, step.args, results)
             return results, step.state
         # New objects: whether the caller uses a result is another matter than whether the body did.
-        self.passes.consumed(results)
-        results = [dataclasses.replace(value) for value in results]
-        self.passes.returned(step.site, results)
-        return results, step.state
+        copies = [dataclasses.replace(value) for value in results]
+        self.passes.returned(step.site, results, copies)
+        return copies, step.state
 
     def _tag(self, step: jc.Step) -> Sequence[Value]:
         if (name := Tag(step.eqn).name) is not None:

@@ -44,9 +44,14 @@ class Passes:
             leads = previous is None or _expression(previous) != expression
             self._note(site, results, expression if leads else None)
 
-    def returned(self, site: jc.Site, results: "Sequence[Value]") -> None:
-        """Note a call or a loop, whose own operations have been noted."""
-        self._note(site, results, None)
+    def returned(
+        self, site: jc.Site, inside: "Sequence[Value]", outside: "Sequence[Value]"
+    ) -> None:
+        """Note the results of a call or a loop, whose own operations have been noted."""
+        self.consumed(inside)
+        for result, copy in zip(inside, outside, strict=True):
+            uses = self._faulty.get(result)
+            self._note(site, [copy], uses.expression if uses else None)
 
     def consumed(self, values: "Sequence[Value]", reader: str | None = None) -> None:
         for value in values:

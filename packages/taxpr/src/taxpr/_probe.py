@@ -6,6 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
+import jax
+
 import jaxpr_core as jc
 from taxpr._errors import TaxprError
 from taxpr._places import Place
@@ -16,10 +18,11 @@ from taxpr._view import Tag
 
 
 def named_after[F: Callable[..., Any]](f: Callable[..., Any], wrapper: F) -> F:
-    """`functools.wraps` without the attributes, which for a model are its parameters."""
+    """Give `wrapper` the name and signature of a function; a model has neither to give."""
     if not callable(f):
         raise TaxprError(f"expected a function to transform; got {f!r}.")
-    functools.update_wrapper(wrapper, f, updated=())
+    if jax.tree_util.all_leaves([f]):
+        functools.update_wrapper(wrapper, f, updated=())
     return wrapper
 
 
