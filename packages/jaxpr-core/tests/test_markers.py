@@ -66,6 +66,13 @@ def test_a_library_that_prunes_is_not_told_of_a_kept_marker(name):
     assert used[-2:] == [False, True]
 
 
+def test_a_kept_marker_stays_in_its_loop():
+    f = lambda w: lax.map(lambda x: jnp.sin(x * KEPT.bind(2 * w)[0]), X).sum()
+    (site,) = (s for s in jc.walk(jc.trace(jax.grad(f), 1.0)[0]) if s.eqn.primitive is KEPT)
+    assert site.path == ("scan[body]",)
+    np.testing.assert_allclose(jax.grad(f)(1.0), (2 * X * np.cos(2 * X)).sum(), rtol=1e-5)
+
+
 def test_compiles_to_nothing():
     lowered = lambda f: jax.jit(f).lower(X).as_text()
     assert lowered(marked(PLAIN)) == lowered(model(lambda value: value))

@@ -157,12 +157,40 @@ def test_a_jacobian_adds_no_axis(derivative):
     assert_allclose(collect_grads(lambda x: derivative(f)(x).sum())(X)[1]["h"], expected)
 
 
-def test_a_loop_invariant_tag():
-    f = lambda w: lax.scan(lambda c, x: (c + x * tag(w * 2, name="w"), None), 0.0, X)[0]
-    w = jnp.float32(5)
-    assert_array_equal(collect(f)(w)[1]["w"], [10, 10, 10], strict=False)
-    assert_array_equal(collect_grads(f)(w)[1]["w"], X)
-    assert collect(jax.grad(f))(w)[1]["w"].shape == ()  # JAX has moved it out of the loop.
+@pytest.mark.parametrize("wrap", [lambda f: f, *WRAPPERS.values()], ids=["plain", *WRAPPERS])
+def test_a_loop_invariant_tag_keeps_its_axis_and_its_place_under_grad(wrap):
+    invariant = wrap(lambda w: tag(w * 2, name="h"))
+
+    def f(w):
+        return lax.map(lambda x: tag(x * w, name="h") * invariant(w), X).sum()
+
+    grads, seen = collect(jax.vmap(jax.grad(f)))(X[:2])
+    assert grads.tolist() == [24, 48]
+    assert [h.reshape(2, 3).tolist() for h in seen["h"]] == [
+        [[1, 2, 3], [2, 4, 6]],
+        [[2, 2, 2], [4, 4, 4]],
+    ]
+
+
+def test_axes_are_never_guessed_for_a_jaxpr_traced_earlier():
+    inner = lambda w: lax.map(lambda x: jnp.sin(x * tag(w * 2, name="h")), X).sum()
+    outer = lambda ws: lax.map(jax.vmap(jax.grad(inner)), ws)
+    ws = jnp.ones((2, 2))
+    assert collect(outer)(ws)[1]["h"].shape == (2, 2, 3)
+    with pytest.raises(TaxprError, match="cannot tell"):
+        collect(jax.extend.core.jaxpr_as_fun(jax.make_jaxpr(outer)(ws)))(ws)
+
+
+def test_dicts_keep_their_order():
+    def f(parts):
+        tagged = tag({"z": parts, "a": [{"y": X, "b": X}]}, name="t")
+        assert (list(tagged), list(tagged["a"][0])) == (["z", "a"], ["y", "b"])
+        return jnp.stack(list(tagged["z"].values())), tagged["z"]
+
+    parts = {"layer_2": X[0], "layer_10": X[1]}
+    (stacked, returned), seen = collect(f)(parts)
+    assert stacked.tolist() == f(parts)[0].tolist() == [1, 2]
+    assert list(returned) == list(seen["t"]["z"]) == list(parts)
 
 
 @pytest.mark.parametrize("kind", ["jvp", "vjp"])

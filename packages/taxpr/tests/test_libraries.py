@@ -9,7 +9,7 @@ import pytest
 from flax import nnx
 from numpy.testing import assert_allclose
 
-from taxpr import collect, collect_grads, find_nonfinite, patch, tag
+from taxpr import TaxprError, collect, collect_grads, find_nonfinite, patch, tag
 
 XS = np.random.default_rng(0).normal(size=(5, 3)).astype("float32")
 
@@ -88,17 +88,47 @@ def test_layers_scanned_by_linen():
     assert_allclose(seen["h"], by_hand, strict=True)
 
 
-def test_an_nnx_update_is_never_lost():
-    model = nnx.BatchNorm(3, momentum=0.0, rngs=nnx.Rngs(0))
-    with pytest.raises(Exception, match="trace level"):
-        collect(lambda m, xs: tag(m(xs), name="y"))(model, XS)
+class Stateful(nnx.Module):
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.layers = nnx.vmap(lambda key: nnx.Linear(3, 3, rngs=nnx.Rngs(key)))(
+            jax.random.split(rngs(), 2)
+        )
+        self.norm, self.drop = nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
 
-    graph, state = nnx.split(model)
+    def __call__(self, xs):
+        step = lambda h, layer: tag(layer(h), name="h")
+        h = nnx.scan(step, out_axes=nnx.Carry)(xs, self.layers)
+        self.last = nnx.Intermediate(h)
+        return (self.drop(self.drop(self.norm(h))) ** 2).sum()
 
-    def step(state, xs):
-        model = nnx.merge(graph, state, copy=True)
-        return tag(model(xs), name="y"), nnx.state(model)
 
-    (y, state), seen = collect(step)(state, XS)
-    assert_allclose(seen["y"], y)
-    assert_allclose(state["mean"][...], XS.mean(0), rtol=1e-5)
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: collect(model)(XS)[0],
+        lambda model: collect_grads(model.__call__)(XS)[0],
+        lambda model: patch(nnx.jit(lambda m: m(XS)), {"h": lambda h: h})(model),
+        lambda model: nnx.jit(collect(lambda m: m(XS)))(model)[0],
+        lambda model: collect(nnx.value_and_grad(lambda m: m(XS)))(model)[0][0],
+    ],
+)
+def test_nnx_state_is_updated_as_by_a_plain_call(call):
+    ours, theirs = Stateful(), Stateful()
+    assert_allclose(call(ours), theirs(XS), rtol=1e-5)
+    states = [nnx.state(model, nnx.Not(nnx.RngKey)) for model in (ours, theirs)]
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-6), *states)
+
+
+def test_find_nonfinite_leaves_nnx_state_alone():
+    model = Stateful()
+    assert find_nonfinite(lambda m: jnp.log(-m(XS)))(model).primitive == "log"
+    assert not model.norm.mean[...].any()
+
+
+def test_a_change_that_is_not_to_a_variable_is_not_lost_in_silence():
+    def f(model):
+        model.rate = 0.1
+
+    with pytest.raises(TaxprError, match="not a variable"):
+        collect(f)(nnx.Dropout(0.5))

@@ -56,6 +56,14 @@ def test_trees():
         patch(lambda n: tag(n, name="n"), {"n": 2})(1)
 
 
+def test_an_integer_never_wraps():
+    run = lambda given: patch(lambda x: tag(x, name="h"), {"h": given})(jnp.uint8(1))
+    assert run(255) == run(np.int64(255)) == run(lambda _: 255) == 255
+    for given in (256, -1, np.array(300), jnp.int32(300), lambda _: 256, 0.5):
+        with pytest.raises(TaxprError, match="cannot hold"):
+            run(given)
+
+
 def test_a_repeated_name():
     def f(x):
         first = tag(x, name="h")

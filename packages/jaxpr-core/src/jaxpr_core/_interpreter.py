@@ -38,16 +38,19 @@ class Step:
     @contextmanager
     def context(self) -> Iterator[None]:
         """Give new equations this one's source line, scopes and settings."""
-        info = self.eqn.source_info
-        names = source_info_util.current_name_stack() + info.name_stack
-        with source_info_util.user_context(info.traceback, name_stack=names), self.eqn.ctx.manager:
+        with _located(self.eqn), self.eqn.ctx.manager:
             yield
+
+
+def _located(eqn: JaxprEqn) -> Any:
+    names = source_info_util.current_name_stack() + eqn.source_info.name_stack
+    return source_info_util.user_context(eqn.source_info.traceback, name_stack=names)
 
 
 def bind(step: Step) -> tuple[Sequence[Any], Any]:
     """The rule that hands an equation to JAX unchanged, keeping its source line and scopes."""
     eqn = step.eqn
-    with step.context():
+    with _located(eqn), eqn.ctx.manager:
         results = eqn.primitive.bind(*step.args, **eqn.primitive.get_bind_params(eqn.params))
     return (results if eqn.primitive.multiple_results else [results]), step.state
 

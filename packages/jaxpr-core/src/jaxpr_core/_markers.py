@@ -1,5 +1,6 @@
 """Identity primitives that carry parameters through JAX's transformations."""
 
+import functools
 import traceback
 from collections.abc import Sequence
 from typing import Any
@@ -40,8 +41,8 @@ def marker(name: str, *, kept: bool = False) -> Primitive:
     It marks primal values; tangents pass by, and set `params["differentiated"]`. Each `vmap` adds
     `(axis name, size, each operand's axis or None)` to the front of `params["batched"]`. The ones
     that `params["spread"]` lists, counted from the innermost, give every operand their axis.
-    A `kept` marker survives differentiation even if its results are unused, at the price of
-    slower dispatch and of keeping the dead operations that feed it.
+    A `kept` marker stays where it is under differentiation, even if unused or loop-invariant, at
+    the price of slower dispatch and of keeping the dead operations that feed it.
     """
     primitive: Primitive = _Marker(name)
 
@@ -67,6 +68,7 @@ def marker(name: str, *, kept: bool = False) -> Primitive:
     batching.fancy_primitive_batchers[primitive] = batch
     if kept:
         partial_eval.dce_rules[primitive] = _prune
+        partial_eval.custom_partial_eval_rules[primitive] = functools.partial(_stay, primitive)
     return primitive
 
 
@@ -74,6 +76,13 @@ def _lead_with(vmap: Any, value: Any, axis: int | None) -> Any:
     if vmap.explicit_mesh_axis and jax.typeof(value).sharding.mesh.empty:
         value = jax.reshard(value, jax.sharding.PartitionSpec())
     return batching.bdim_at_front(value, axis, vmap.size, vmap.explicit_mesh_axis)
+
+
+def _stay(primitive: Primitive, trace: Any, *tracers: Any, **params: Any) -> Any:
+    """Differentiating a `scan` hoists what does not depend on the loop; pretend that this does."""
+    if any(f.f_code.co_name == "_scan_known_hoisting" for f, _ in traceback.walk_stack(None)):
+        tracers = tuple(trace.instantiate_const(trace.to_jaxpr_tracer(t)) for t in tracers)
+    return trace.default_process_primitive(primitive, tracers, params)
 
 
 def _prune(used: Sequence[bool], *rest: Any) -> tuple[list[bool], Any]:

@@ -1,6 +1,6 @@
 """Return a function's tagged values, or the gradients at them, beside its output."""
 
-import functools
+import dataclasses
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -8,14 +8,15 @@ import jax
 import jax.numpy as jnp
 
 import jaxpr_core as jc
+from taxpr._call import Call, named_after
 from taxpr._conform import conform
 from taxpr._errors import TaxprError
 from taxpr._places import Place
-from taxpr._probe import Probe, named_after
+from taxpr._probe import Probe
 from taxpr._replay import Replay
 from taxpr._sites import ancestors, describe, refuse_sealed
 from taxpr._tag import Edit
-from taxpr._trees import Skeleton, is_array, is_inexact
+from taxpr._trees import is_array, is_inexact
 
 type Names = str | Iterable[Hashable] | None
 type _Slots = dict[Hashable, list[list[Place]]]
@@ -34,12 +35,14 @@ def collect[**P, R](
     wanted = _listed(names)
 
     def collected(*args: P.args, **kwargs: P.kwargs) -> tuple[R, dict[Any, Any]]:
-        probe = Probe(functools.partial(f, *args, **kwargs))
+        call = Call(f, args, kwargs)
+        probe = Probe(call)
         slots = probe.select(wanted)
         places = _places(slots, "collect")
         for place in places:
             _check_readable(place, probe)
-        output, found = Replay(probe, places, read=True).run()
+        (output, update), found = Replay(probe, places, read=True).run()
+        call.commit(update)
 
         def value(place: Place) -> Any:
             return place.tag.skeleton.fill(map(place.outermost_first, found[place.slot]))
@@ -60,7 +63,7 @@ def collect_grads[**P](
     wanted = _listed(names)
 
     def collected(*args: P.args, **kwargs: P.kwargs) -> tuple[jax.Array, dict[Any, Any]]:
-        call = functools.partial(f, *args, **kwargs)
+        call = Call(f, args, kwargs)
         probe = Probe(call)
         if edits := _spreads(probe.select(wanted)):
             probe = Probe(call, edits)
@@ -73,13 +76,17 @@ def collect_grads[**P](
 
         def loss(nudges: dict[int, list[Any]]) -> Any:
             feeds = {p: jax.tree.map(p.loops_first, nudges[p.slot]) for p in places}
-            return _scalar(Replay(probe, places, after=_nudge, feeds=feeds).run()[0])
+            (output, update), _ = Replay(probe, places, after=_nudge, feeds=feeds).run()
+            return _scalar(output), update
 
-        value, grads = jax.value_and_grad(loss)({place.slot: _zeros(place) for place in places})
+        zeros = {place.slot: _zeros(place) for place in places}
+        (value, update), grads = jax.value_and_grad(loss, has_aux=True)(zeros)
+        call.commit(update)
 
         def gradient(place: Place) -> Any:
             skeleton = place.tag.skeleton
-            return Skeleton(skeleton.tree, dict.fromkeys(skeleton.others)).fill(grads[place.slot])
+            blank = dataclasses.replace(skeleton, others=dict.fromkeys(skeleton.others))
+            return blank.fill(grads[place.slot])
 
         return value, _by_name(slots, gradient)
 

@@ -8,9 +8,9 @@ import jax
 
 import jaxpr_core as jc
 from taxpr._blame import Origin, has_nonfinite
+from taxpr._call import Call, is_stateful, named_after
 from taxpr._errors import TaxprError
 from taxpr._execution import Execution
-from taxpr._probe import named_after
 from taxpr._trees import Skeleton, is_array
 
 
@@ -67,13 +67,12 @@ def find_nonfinite[**P](f: Callable[P, Any]) -> Callable[P, NonFinite | None]:
     """
 
     def find(*args: P.args, **kwargs: P.kwargs) -> NonFinite | None:
-        skeleton, arrays = Skeleton.split((args, kwargs))
-        paths = skeleton.arrays_among(jax.tree.leaves_with_path((args, kwargs)))
+        skeleton, arrays = Skeleton.split((args, kwargs), is_leaf=is_stateful)
+        paths = skeleton.arrays_among(jax.tree.leaves_with_path((args, kwargs), is_stateful))
         names = [("args", "kwargs")[p[0].idx] + jax.tree_util.keystr(p[1:]) for p, _ in paths]
 
         def flat(*inputs: Any) -> list[Any]:
-            args, kwargs = skeleton.fill(inputs)
-            leaves = jax.tree.leaves(f(*args, **kwargs))
+            leaves = jax.tree.leaves(Call(f, *skeleton.fill(inputs))()[0])
             return [x for x in leaves if is_array(x) or isinstance(x, float | complex)]
 
         program = jc.Program.of(jc.trace(flat, *arrays, expand=False)[0])

@@ -2,16 +2,17 @@
 
 import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from taxpr._call import Call, named_after
 from taxpr._conform import as_array, conform
 from taxpr._errors import TaxprError
 from taxpr._places import Place
-from taxpr._probe import Probe, named_after
+from taxpr._probe import Probe
 from taxpr._replay import Replay
 from taxpr._sites import describe, refuse_sealed
 from taxpr._tag import Edit, active_edits
@@ -34,7 +35,7 @@ def patch[**P, R](f: Callable[P, R], replacements: Mapping[Any, Any]) -> Callabl
     replacements = dict(replacements)
 
     def patched(*args: P.args, **kwargs: P.kwargs) -> R:
-        call = functools.partial(f, *args, **kwargs)
+        call = Call(f, args, kwargs)
         probe = Probe(call)
         patches = _assign(probe, replacements)
         if edits := _edits(patches):
@@ -45,8 +46,9 @@ def patch[**P, R](f: Callable[P, R], replacements: Mapping[Any, Any]) -> Callabl
                     raise probe.cannot_edit(place)
                 if callable(patches[place]):  # The tag has applied it.
                     del patches[place]
-        result: R = _run(probe, patches)
-        return result
+        output, update = _run(probe, patches)
+        call.commit(update)
+        return cast(R, output)
 
     return named_after(f, patched)
 
@@ -91,7 +93,7 @@ def _values(place: Place, given: Any) -> list[jax.Array]:
 
     values = []
     for i, leaf in enumerate(leaves):
-        value, shape = as_array(leaf, what), place.shape(i)
+        value, shape = as_array(leaf, what, tag.avals[i].dtype), place.shape(i)
         padded = (1,) * (len(shape) - value.ndim) + value.shape
         if len(padded) > len(shape) or any(
             n not in (1, m) for n, m in zip(padded, shape, strict=True)

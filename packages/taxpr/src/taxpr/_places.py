@@ -61,9 +61,9 @@ class Place:
         if len(order) != len(self.loops) + len(vmaps):
             if self.loops:
                 raise TaxprError(
-                    f"cannot tell how the vmaps and loops around {describe(self.site)} nest: JAX "
-                    "has moved it out of a loop on which it does not depend. Tag it outside that "
-                    "loop, or apply grad and vmap outside this transformation."
+                    f"cannot tell how the vmaps and loops around {describe(self.site)} nest: it "
+                    "comes from a jaxpr traced earlier, in which JAX moved it out of a loop. "
+                    "Transform the function itself instead."
                 )
             return vmaps
 

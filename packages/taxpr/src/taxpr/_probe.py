@@ -1,14 +1,13 @@
 """Trace a call with its tags kept, and index them by name."""
 
 import difflib
-import functools
+import weakref
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-import jax
-
 import jaxpr_core as jc
+from taxpr._call import Call
 from taxpr._errors import TaxprError
 from taxpr._places import Place
 from taxpr._sites import describe
@@ -16,22 +15,17 @@ from taxpr._tag import Edit, is_tag, probing
 from taxpr._trees import Skeleton
 from taxpr._view import Tag
 
-
-def named_after[F: Callable[..., Any]](f: Callable[..., Any], wrapper: F) -> F:
-    """Give `wrapper` the name and signature of a function; a model has neither to give."""
-    if not callable(f):
-        raise TaxprError(f"expected a function to transform; got {f!r}.")
-    if jax.tree_util.all_leaves([f]):
-        functools.update_wrapper(wrapper, f, updated=())
-    return wrapper
+# The bodies of jitted helpers, such as jnp.where, recur from call to call and from trace to trace.
+_untagged: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Probe:
     """The program of one call. Its arguments are constants, so they can be any Python objects."""
 
     output: Skeleton
+    """Of the pair that the call returns."""
 
-    def __init__(self, call: Callable[[], Any], edits: Mapping[Hashable, Edit] | None = None):
+    def __init__(self, call: Call, edits: Mapping[Hashable, Edit] | None = None):
         def flat() -> list[Any]:
             self.output, arrays = Skeleton.split(call())
             return arrays
@@ -79,6 +73,8 @@ class Probe:
         seen: Counter[Hashable],
     ) -> bool:
         """Record the tags of `program`, counting names in `seen`; return whether it has any."""
+        if program.jaxpr in _untagged:
+            return False
         found = False
         for eqn in program.eqns:
             if is_tag(eqn):
@@ -96,6 +92,8 @@ class Probe:
                     found = True
                     if is_cond:
                         self._join(site, counts, seen)
+        if not found:
+            _untagged.add(program.jaxpr)
         return found
 
     def _add(self, site: jc.Site, seen: Counter[Hashable]) -> None:

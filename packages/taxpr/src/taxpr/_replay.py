@@ -12,7 +12,8 @@ import jaxpr_core as jc
 from taxpr._places import Axis, Place
 from taxpr._probe import Probe
 from taxpr._sites import ancestors, key
-from taxpr._tag import active_primitive, is_tag
+from taxpr._tag import is_tag, primitive_for
+from taxpr._view import Tag
 
 type Found = dict[int, list[Any]]
 """Arrays on their way out, by slot."""
@@ -50,9 +51,10 @@ class Replay:
         return self._probe.output.fill(map(_array, outputs)), found
 
     def _step(self, step: jc.Step) -> tuple[Sequence[Any], Found]:
-        if is_tag(step.eqn):
+        eqn = step.eqn
+        if is_tag(eqn):
             results, found = self._tag(step)
-        elif id(step.eqn) in self._probe.holders:
+        elif id(eqn) in self._probe.holders:
             results, found = self._enter(dataclasses.replace(step, state={}))
         else:
             return jc.bind(step)
@@ -65,7 +67,7 @@ class Replay:
         # In a sealed call this is a second copy of the body, and the first has the tag.
         if all(jc.can_thread(outer.eqn) for outer in ancestors(step.site)):
             with step.context():
-                values = active_primitive().bind(*values, **step.eqn.params)
+                values = primitive_for(Tag(step.eqn).name).bind(*values, **step.eqn.params)
         if place and self._after:
             values = self._after(place, values, self._feeds.get(place))
         if place and self._read:

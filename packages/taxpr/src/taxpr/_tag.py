@@ -61,8 +61,8 @@ def active_edits() -> Mapping[Hashable, Edit]:
     return _edits.get() or {}
 
 
-def active_primitive() -> Primitive:
-    return PLAIN if _edits.get() is None else KEPT
+def primitive_for(name: object) -> Primitive:
+    return PLAIN if name is None or _edits.get() is None else KEPT
 
 
 def is_tag(eqn: JaxprEqn) -> bool:
@@ -75,15 +75,15 @@ def tag[T](value: T, /, **metadata: Any) -> T:
     `collect`, `patch` and `collect_grads` find a tag by its `name`. All metadata, hashable or not,
     comes back as given from `iter_tags` and goes to the callbacks of `dissolve_tags` and `inject`.
     """
-    primitive = active_primitive()
+    name = metadata.get("name")
+    primitive = primitive_for(name)
     skeleton, arrays = Skeleton.split(value)
     if primitive is KEPT and not arrays and all(type(x) is float for x in skeleton.others.values()):
         # Arguments are not traced, so this is how `patch(f, ...)(2.0)` reaches a tagged input.
         skeleton, arrays = Skeleton.split(value, lambda _: True)
 
     params: dict[str, Any] = {"label": Label(metadata, skeleton)}
-    edits, name = active_edits(), metadata.get("name")
-    if edits and isinstance(name, Hashable) and (edit := edits.get(name)):
+    if (edits := active_edits()) and isinstance(name, Hashable) and (edit := edits.get(name)):
         params |= {"edited": True, "spread": edit.spread}
         arrays = edit.apply(skeleton, arrays) if edit.apply else arrays
 

@@ -36,17 +36,45 @@ class Skeleton:
     tree: Any
     others: dict[int, Any]
     """The leaves that are not arrays, by position."""
+    orders: Sequence[list[Any]] = ()
+    """The keys of each dict. JAX sorts them, which would change what a loop over one computes."""
 
     @staticmethod
-    def split(value: Any, keep: Callable[[Any], bool] = is_array) -> tuple["Skeleton", list[Any]]:
-        leaves, tree = jax.tree.flatten(value)
-        others = {i: leaf for i, leaf in enumerate(leaves) if not keep(leaf)}
-        return Skeleton(tree, others), [leaf for i, leaf in enumerate(leaves) if i not in others]
+    def split(
+        value: Any,
+        take: Callable[[Any], bool] = is_array,
+        is_leaf: Callable[[Any], bool] | None = None,
+    ) -> tuple["Skeleton", list[Any]]:
+        orders = []
+
+        def visit(node: Any) -> bool:
+            if is_leaf is not None and is_leaf(node):
+                return True
+            if isinstance(node, dict) and not jax.tree_util.all_leaves([node]):
+                orders.append(list(node))
+            return False
+
+        leaves, tree = jax.tree.flatten(value, visit)
+        others = {i: leaf for i, leaf in enumerate(leaves) if not take(leaf)}
+        skeleton = Skeleton(tree, others, orders)
+        return skeleton, skeleton.arrays_among(leaves)
 
     def fill(self, arrays: Iterable[Any]) -> Any:
-        rest, others = iter(arrays), self.others
+        rest, others, orders = iter(arrays), self.others, iter(self.orders)
         leaves = [others[i] if i in others else next(rest) for i in range(self.tree.num_leaves)]
-        return self.tree.unflatten(leaves)
+        value, given = self.tree.unflatten(leaves), set(map(id, leaves))
+
+        def reorder(node: Any) -> bool:
+            if id(node) in given:
+                return True
+            if isinstance(node, dict) and list(node) != (keys := next(orders, [])):
+                for key in filter(node.__contains__, keys):
+                    node[key] = node.pop(key)
+            return False
+
+        if self.orders:
+            jax.tree.flatten(value, reorder)
+        return value
 
     def arrays_among[T](self, leaves: Sequence[T]) -> list[T]:
         """From one item per leaf, the items that stand for arrays."""
