@@ -12,7 +12,7 @@ LAYERS, WIDTH = 6, 8
 
 
 def layer(h: jax.Array, weights: dict[str, jax.Array]) -> tuple[jax.Array, None]:
-    update = taxpr.tag(jax.nn.relu(h @ weights["matrix"] + weights["bias"]), name="update")
+    update = taxpr.tag(jnp.maximum(h @ weights["matrix"] + weights["bias"], 0), name="update")
     size = jnp.sqrt(jnp.sum(update**2))
     return h + update / (1 + size), None
 

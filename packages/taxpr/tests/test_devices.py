@@ -68,6 +68,7 @@ def test_auto_and_explicit_meshes():
 
 if __name__ == "__main__":
     jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_disable_most_optimizations", True)
     jax.config.update("jax_num_cpu_devices", 4)
     for axis_type in (AxisType.Auto, AxisType.Explicit):
         mesh = jax.make_mesh((4,), ("d",), (axis_type,))

@@ -28,6 +28,6 @@ def test_the_example_locates_a_backward_nan_in_a_scanned_model(capsys):
         "  region: scan[body]",
         "  iteration: 3",
         "  nearest tag: update",
-        "active units in each layer: [8 8 8 0 8 8]",
+        "active units in each layer: [8 8 8 0 8 7]",
         "gradient once patched: None",
     ]

@@ -14,6 +14,7 @@ from jax import lax
 from jax.extend.core import jaxpr_as_fun
 from jax.sharding import Mesh, PartitionSpec
 
+import jaxpr_core as jc
 import taxpr
 
 X = np.float32([0.3, -0.7, 1.1])
@@ -155,8 +156,31 @@ def by_hand(transforms, x):
     }
 
 
+def in_python(step):
+    """Control flow as Python's own, so that a few compiled primitives serve every program."""
+    name, regions = step.eqn.primitive.name, jc.regions(step.eqn)
+    if name == "cond":
+        return step.enter(regions[int(step.args[0])], step.args[1:], None)
+    if name != "scan":
+        return jc.inline(step) if jc.is_call(step.eqn) else jc.bind(step)
+    links = (jc.Link.WHOLE, jc.Link.CARRY, jc.Link.SLICE)
+    consts, carry, xs = (regions[0].operands(step.args, link) for link in links)
+    rows, order = [], -1 if step.eqn.params["reverse"] else 1
+    for i in range(step.eqn.params["length"])[::order]:
+        outputs, _ = step.enter(regions[0], consts + carry + [np.asarray(x)[i] for x in xs], None)
+        carry = outputs[: len(carry)]
+        rows.append(outputs[len(carry) :])
+    return carry + [np.stack(ys) for ys in zip(*rows[::order], strict=True)], None
+
+
 def run(f, x):
-    return jax.jit(f, compiler_options={"xla_backend_optimization_level": 0})(x)
+    """What `jit(f)(x)` returns, without compiling the whole where that can be helped."""
+    jaxpr, shapes = jc.trace(f, x)
+    if any(site.eqn.primitive.name in ("shard_map", "while") for site in jc.walk(jaxpr)):
+        outputs = jax.jit(jaxpr_as_fun(jaxpr))(x)
+    else:
+        outputs, _ = jc.Interpreter({}, default=in_python).run(jaxpr, [x])
+    return jax.tree.unflatten(jax.tree.structure(shapes), outputs)
 
 
 def assert_agree(f, x=X):

@@ -70,8 +70,7 @@ def test_values_and_gradients_survive(seed):
         pairs = (jax.vjp(form, x) for form in forms)
         return [jnp.stack([y, *pull(TABLE)]) for y, pull in pairs], injected(0, x)[1]
 
-    options = {"xla_backend_optimization_level": 0}
-    (expected, *others), count = jax.jit(measure, compiler_options=options)(X)
+    (expected, *others), count = jax.jit(measure)(X)
     assert np.isfinite(expected).all()
     assert count == runs
     for actual in others:
