@@ -74,8 +74,8 @@ def measure(model: Callable[..., Any], *args: Any) -> None:
 
     # A new function each time, or JAX would reuse its trace.
     trace = lambda f: lambda: jax.make_jaxpr(lambda *args: f(*args))(*args)
-    ratio(f"{name}: trace tagged / plain", trace(tagged), trace(plain), 31)
-    ratio(f"{name}: trace collect / plain", trace(collected), trace(plain), 31)
+    ratio(f"{name}: trace tagged / plain", trace(tagged), trace(plain), 101)
+    ratio(f"{name}: trace collect / plain", trace(collected), trace(plain), 101)
 
 
 if __name__ == "__main__":

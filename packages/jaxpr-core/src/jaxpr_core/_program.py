@@ -43,7 +43,7 @@ class Program:
 
 
 def is_jaxpr(value: object) -> bool:
-    return isinstance(value, Jaxpr | ClosedJaxpr)
+    return isinstance(value, (Jaxpr, ClosedJaxpr))
 
 
 def _open(jaxpr: Any) -> Any:

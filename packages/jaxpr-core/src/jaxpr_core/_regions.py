@@ -55,7 +55,7 @@ def _nested(eqn: JaxprEqn) -> Iterator[tuple[str, AnyJaxpr]]:
     for key, value in eqn.params.items():
         if is_jaxpr(value):
             yield key, value
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)) and any(map(is_jaxpr, value)):
             yield from ((f"{key}_{i}", item) for i, item in enumerate(value) if is_jaxpr(item))
 
 
@@ -166,6 +166,8 @@ _LAYOUTS: dict[str, Callable[[JaxprEqn], _Layout]] = {
 def regions(eqn: JaxprEqn) -> tuple[Region, ...]:
     """The jaxprs nested in `eqn`, in a fixed order; none for a first-order primitive."""
     name = eqn.primitive.name
+    if name not in _LAYOUTS and not any(_nested(eqn)):
+        return ()
     return tuple(
         Region(f"{name}[{label}]", Program.of(body), inputs, outputs)
         for label, body, inputs, outputs in _LAYOUTS.get(name, _unknown)(eqn)

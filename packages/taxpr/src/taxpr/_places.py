@@ -93,6 +93,8 @@ class Place:
     def read(self, arrays: Sequence[Any]) -> list[Any]:
         """One iteration's operands, with every vmap's axis in front."""
         vmaps = [axis for axis in self.axes if axis.kind == "vmap"]
+        if not vmaps:
+            return list(arrays)
         result = []
         for i, array in enumerate(self.tag.to_front(arrays)):
             if missing := [n for n, axis in enumerate(vmaps) if self.lacks(i, axis)]:

@@ -71,7 +71,7 @@ class Replay:
         if place and self._after:
             values = self._after(place, values, self._feeds.get(place))
         if place and self._read:
-            return values, {place.slot: place.read([_array(value) for value in values])}
+            return values, {place.slot: place.read(list(map(_array, values)))}
         return values, {}
 
     def _enter(self, step: jc.Step) -> tuple[Sequence[Any], Found]:
@@ -123,4 +123,4 @@ def _spec(axis: Axis | None) -> PartitionSpec:
 
 def _array(value: Any) -> Any:
     """A literal evaluates to one of JAX's scalar wrappers."""
-    return value if isinstance(value, jax.Array) else jnp.asarray(value)
+    return value if isinstance(value, (jax.core.Tracer, jax.Array)) else jnp.asarray(value)
