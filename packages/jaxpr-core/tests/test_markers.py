@@ -50,6 +50,29 @@ def test_identity_and_removal(primitive, transform):
     np.testing.assert_allclose(jax.jit(jax.extend.core.jaxpr_as_fun(clean))(X)[0], expected, 1e-5)
 
 
+def test_removal_keeps_a_shared_body_shared():
+    f = jax.jit(marked(PLAIN))
+    clean = jc.rewrite(jc.trace(lambda x: f(f(x)), X)[0], lambda eqn: jc.is_marker(eqn.primitive))
+    first, second = (jc.regions(eqn)[0].body.jaxpr for eqn in jc.Program.of(clean).eqns)
+    assert first is second
+
+
+@pytest.mark.parametrize("name", ["eager", "jit", "scan", "checkpoint"])
+def test_a_library_that_prunes_is_not_told_of_a_kept_marker(name):
+    f = TRANSFORMS[name](marked(KEPT))
+    jaxpr, _ = jc.trace(lambda x, y: (f(x), y)[1], X, X)
+    inner = jaxpr if isinstance(jaxpr, jax.extend.core.Jaxpr) else jaxpr.jaxpr
+    _, used = jax.interpreters.partial_eval.dce_jaxpr(inner, [True])
+    assert used[-2:] == [False, True]
+
+
+def test_a_kept_marker_stays_in_its_loop():
+    f = lambda w: lax.map(lambda x: jnp.sin(x * KEPT.bind(2 * w)[0]), X).sum()
+    (site,) = (s for s in jc.walk(jc.trace(jax.grad(f), 1.0)[0]) if s.eqn.primitive is KEPT)
+    assert site.path == ("scan[body]",)
+    np.testing.assert_allclose(jax.grad(f)(1.0), (2 * X * np.cos(2 * X)).sum(), rtol=1e-5)
+
+
 def test_compiles_to_nothing():
     lowered = lambda f: jax.jit(f).lower(X).as_text()
     assert lowered(marked(PLAIN)) == lowered(model(lambda value: value))
@@ -58,8 +81,23 @@ def test_compiles_to_nothing():
 def test_vmap_records_which_operands_it_batched():
     inner = jax.vmap(lambda a, b: PLAIN.bind(a, b), in_axes=(0, None))
     (eqn,) = markers(jc.trace(jax.vmap(inner, in_axes=1), X, X)[0])
-    assert eqn.params["batched"] == ((True, True), (True, False))
-    assert [v.aval.shape for v in eqn.invars] == [(3, 2), (3, 2)]
+    assert [level[1:] for level in eqn.params["batched"]] == [(3, (1, 1)), (2, (0, None))]
+    assert [v.aval.shape for v in eqn.invars] == [(2, 3), (2, 3)]
+
+
+@pytest.mark.parametrize(("spread", "shape"), [((), (3,)), ((0,), (2, 3))])
+def test_vmap_is_recorded_without_a_batched_operand(spread, shape):
+    f = jax.vmap(lambda a: a * PLAIN.bind(X[0], spread=spread)[0], axis_name="rows")
+    (eqn,) = markers(jc.trace(f, X)[0])
+    assert eqn.params["batched"][0][:2] == ("rows", 2)
+    assert eqn.invars[0].aval.shape == shape
+    np.testing.assert_allclose(f(X), X * X[0])
+
+
+def test_differentiation_is_recorded():
+    f = lambda x: PLAIN.bind(x)[0] * PLAIN.bind(2.0)[0]
+    eqns = markers(jc.trace(jax.grad(f), 1.0)[0])
+    assert [eqn.params.get("differentiated", False) for eqn in eqns] == [True, False]
 
 
 @pytest.mark.parametrize("name", ["jit", "scan", "checkpoint"])

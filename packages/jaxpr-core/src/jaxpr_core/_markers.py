@@ -1,12 +1,14 @@
 """Identity primitives that carry parameters through JAX's transformations."""
 
+import functools
+import traceback
 from collections.abc import Sequence
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 from jax._src import effects
 from jax.extend.core import Primitive
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 
 
 class _Marker(Primitive):
@@ -36,23 +38,24 @@ def is_marker(primitive: Primitive) -> bool:
 def marker(name: str, *, kept: bool = False) -> Primitive:
     """Make a primitive whose `bind(*arrays, **params)` is the identity and compiles to nothing.
 
-    It marks primal values; tangents and cotangents pass by. Each `vmap` moves its axis to the
-    front and records in `params["batched"]`, outermost first, which operands have that axis.
-    A `kept` marker survives differentiation even if its results are unused, at the price of
-    slower dispatch and of keeping the dead operations that feed it.
+    It marks primal values; tangents pass by, and set `params["differentiated"]`. Each `vmap` adds
+    `(axis name, size, each operand's axis or None)` to the front of `params["batched"]`. The ones
+    that `params["spread"]` lists, counted from the innermost, give every operand their axis.
+    A `kept` marker stays where it is under differentiation, even if unused or loop-invariant, at
+    the price of slower dispatch and of keeping the dead operations that feed it.
     """
     primitive: Primitive = _Marker(name)
 
     def jvp(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-        return primitive.bind(*primals, **params), list(tangents)
+        return primitive.bind(*primals, **params | {"differentiated": True}), list(tangents)
 
-    def batch(values: Sequence[Any], axes: Sequence[int | None], **params: Any) -> Any:
-        moved = [
-            value if axis in (None, 0) else jnp.moveaxis(value, axis, 0)
-            for value, axis in zip(values, axes, strict=True)
-        ]
-        params["batched"] = (tuple(a is not None for a in axes), *params.get("batched", ()))
-        return primitive.bind(*moved, **params), [None if a is None else 0 for a in axes]
+    def batch(vmap: Any, values: Sequence[Any], axes: Sequence[int | None], **params: Any) -> Any:
+        inner = params.get("batched", ())
+        if len(inner) in params.get("spread", ()):
+            values = [_lead_with(vmap, *pair) for pair in zip(values, axes, strict=True)]
+            axes = [0] * len(values)
+        params["batched"] = ((vmap.name, vmap.size, tuple(axes)), *inner)
+        return primitive.bind(*values, **params), list(axes)
 
     primitive.def_impl(lambda *values, **_: list(values))
     # The same avals, not copies: they carry sharding and varying axes.
@@ -62,5 +65,33 @@ def marker(name: str, *, kept: bool = False) -> Primitive:
     mlir.register_lowering(primitive, lambda _ctx, *values, **_: list(values))
     ad.primitive_jvps[primitive] = jvp
     ad.primitive_transposes[primitive] = lambda cotangents, *_, **__: list(cotangents)
-    batching.primitive_batchers[primitive] = batch
+    batching.fancy_primitive_batchers[primitive] = batch
+    if kept:
+        partial_eval.dce_rules[primitive] = _prune
+        partial_eval.custom_partial_eval_rules[primitive] = functools.partial(_stay, primitive)
     return primitive
+
+
+def _lead_with(vmap: Any, value: Any, axis: int | None) -> Any:
+    if vmap.explicit_mesh_axis and jax.typeof(value).sharding.mesh.empty:
+        value = jax.reshard(value, jax.sharding.PartitionSpec())
+    return batching.bdim_at_front(value, axis, vmap.size, vmap.explicit_mesh_axis)
+
+
+def _stay(primitive: Primitive, trace: Any, *tracers: Any, **params: Any) -> Any:
+    """Differentiating a `scan` hoists what does not depend on the loop; pretend that this does."""
+    if any(f.f_code.co_name == "_scan_known_hoisting" for f, _ in traceback.walk_stack(None)):
+        tracers = tuple(trace.instantiate_const(trace.to_jaxpr_tracer(t)) for t in tracers)
+    return trace.default_process_primitive(primitive, tracers, params)
+
+
+def _prune(used: Sequence[bool], *rest: Any) -> tuple[list[bool], Any]:
+    """Outlive JAX's own pruning, but not a library's.
+
+    Flax's `scan` prunes its body to learn what depends on the loop, and refuses a false answer.
+    """
+    stack = (frame for frame, _ in traceback.walk_stack(None))
+    callers = [frame.f_back for frame in stack if frame.f_code is partial_eval.dce_jaxpr.__code__]
+    asker = callers[-1].f_globals["__name__"] if callers and callers[-1] else "jax."
+    keep = any(used) or asker.startswith("jax.")
+    return [keep] * len(used), rest[-1] if keep else None

@@ -55,7 +55,7 @@ def _nested(eqn: JaxprEqn) -> Iterator[tuple[str, AnyJaxpr]]:
     for key, value in eqn.params.items():
         if is_jaxpr(value):
             yield key, value
-        elif isinstance(value, tuple | list):
+        elif isinstance(value, (tuple, list)) and any(map(is_jaxpr, value)):
             yield from ((f"{key}_{i}", item) for i, item in enumerate(value) if is_jaxpr(item))
 
 
@@ -166,6 +166,8 @@ _LAYOUTS: dict[str, Callable[[JaxprEqn], _Layout]] = {
 def regions(eqn: JaxprEqn) -> tuple[Region, ...]:
     """The jaxprs nested in `eqn`, in a fixed order; none for a first-order primitive."""
     name = eqn.primitive.name
+    if name not in _LAYOUTS and not any(_nested(eqn)):
+        return ()
     return tuple(
         Region(f"{name}[{label}]", Program.of(body), inputs, outputs)
         for label, body, inputs, outputs in _LAYOUTS.get(name, _unknown)(eqn)
@@ -174,6 +176,13 @@ def regions(eqn: JaxprEqn) -> tuple[Region, ...]:
 
 def rewrite(jaxpr: AnyJaxpr, drop: Callable[[JaxprEqn], bool]) -> Any:
     """Copy `jaxpr` without the identity equations, at any depth, for which `drop` is true."""
+    return _rewrite(jaxpr, drop, {})
+
+
+def _rewrite(jaxpr: AnyJaxpr, drop: Callable[[JaxprEqn], bool], done: dict[int, Any]) -> Any:
+    """Calls that share a body share its copy too, so that it is still lowered once."""
+    if id(jaxpr) in done:
+        return done[id(jaxpr)]
     program = Program.of(jaxpr)
     aliases: dict[Var, Var | Literal] = {}
 
@@ -182,7 +191,7 @@ def rewrite(jaxpr: AnyJaxpr, drop: Callable[[JaxprEqn], bool]) -> Any:
 
     def inside(value: Any) -> Any:
         if is_jaxpr(value):
-            return rewrite(value, drop)
+            return _rewrite(value, drop, done)
         if isinstance(value, tuple) and any(map(is_jaxpr, value)):
             return getattr(value, "_make", tuple)(map(inside, value))
         return value
@@ -194,4 +203,5 @@ def rewrite(jaxpr: AnyJaxpr, drop: Callable[[JaxprEqn], bool]) -> Any:
         else:
             params = {key: inside(value) for key, value in eqn.params.items()}
             eqns.append(eqn.replace(invars=resolve(eqn.invars), params=params))
-    return program.replace(eqns, resolve(program.outputs))
+    done[id(jaxpr)] = program.replace(eqns, resolve(program.outputs))
+    return done[id(jaxpr)]

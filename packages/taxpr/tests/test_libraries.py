@@ -1,0 +1,134 @@
+"""Tags inside Equinox and Flax models, against the same layers called one by one."""
+
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+from numpy.testing import assert_allclose
+
+from taxpr import TaxprError, collect, collect_grads, find_nonfinite, patch, tag
+
+XS = np.random.default_rng(0).normal(size=(5, 3)).astype("float32")
+
+
+def head(h):
+    return jnp.sqrt(h + 1.5).sum()
+
+
+class EquinoxModel(eqx.Module):
+    layer: eqx.nn.Linear
+    activation: object = jnp.tanh
+
+    def __call__(self, x):
+        return head(tag(self.activation(self.layer(x)), name="hidden"))
+
+
+def equinox():
+    model = EquinoxModel(eqx.nn.Linear(3, 4, key=jax.random.key(0)))
+    hidden = np.tanh(XS @ model.layer.weight.T + model.layer.bias)
+    return eqx.filter_jit(lambda m, xs: eqx.filter_vmap(m)(xs).sum()), model, hidden
+
+
+def linen():
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, xs):
+            return head(tag(jnp.tanh(nn.Dense(4, use_bias=False)(xs)), name="hidden"))
+
+    model = nn.jit(nn.remat(Model))()
+    variables = model.init(jax.random.key(0), XS)
+    return model.apply, variables, np.tanh(XS @ variables["params"]["Dense_0"]["kernel"])
+
+
+def flax_nnx():
+    class Model(nnx.Module):
+        def __init__(self):
+            self.layer = nnx.Linear(3, 4, use_bias=False, rngs=nnx.Rngs(0))
+
+        def __call__(self, xs):
+            return head(tag(jnp.tanh(self.layer(xs)), name="hidden"))
+
+    model = Model()
+    return lambda m, xs: m(xs), model, np.tanh(XS @ model.layer.kernel[...])
+
+
+@pytest.mark.parametrize("build", [equinox, linen, flax_nnx])
+def test_the_four_transformations(build):
+    f, model, hidden = build()
+    assert_allclose(f(model, XS), head(hidden), rtol=1e-5)
+    assert_allclose(collect(f)(model, XS)[1]["hidden"], hidden, atol=1e-6)
+    assert_allclose(collect_grads(f)(model, XS)[1]["hidden"], jax.grad(head)(hidden), rtol=1e-5)
+    assert_allclose(patch(f, {"hidden": jnp.abs})(model, XS), head(abs(hidden)), rtol=1e-5)
+    assert find_nonfinite(f)(model, XS) is None
+    fault = find_nonfinite(patch(f, {"hidden": -2}))(model, XS)
+    assert (fault.primitive, fault.tag) == ("sqrt", "hidden")
+
+
+def test_a_model_is_a_function_and_a_value():
+    _, model, hidden = equinox()
+    assert_allclose(eqx.filter_jit(collect(model))(XS[0])[1]["hidden"], hidden[0], atol=1e-6)
+    other = EquinoxModel(eqx.nn.Linear(3, 4, key=jax.random.key(1)))
+    swapped = patch(lambda x: tag(model, name="model")(x), {"model": other})
+    assert_allclose(swapped(XS[0]), other(XS[0]), rtol=1e-6)
+
+
+def test_layers_scanned_by_linen():
+    class Block(nn.Module):
+        @nn.compact
+        def __call__(self, h, _):
+            h = tag(jnp.tanh(nn.Dense(3)(h)), name="h")
+            return h, h
+
+    model = nn.scan(Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=2)()
+    variables = model.init(jax.random.key(0), XS, None)
+    (_, by_hand), seen = collect(model.apply)(variables, XS, None)
+    assert_allclose(seen["h"], by_hand, strict=True)
+
+
+class Stateful(nnx.Module):
+    def __init__(self):
+        rngs = nnx.Rngs(0)
+        self.layers = nnx.vmap(lambda key: nnx.Linear(3, 3, rngs=nnx.Rngs(key)))(
+            jax.random.split(rngs(), 2)
+        )
+        self.norm, self.drop = nnx.BatchNorm(3, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
+
+    def __call__(self, xs):
+        step = lambda h, layer: tag(layer(h), name="h")
+        h = nnx.scan(step, out_axes=nnx.Carry)(xs, self.layers)
+        self.last = nnx.Intermediate(h)
+        return (self.drop(self.drop(self.norm(h))) ** 2).sum()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: collect(model)(XS)[0],
+        lambda model: collect_grads(model.__call__)(XS)[0],
+        lambda model: patch(nnx.jit(lambda m: m(XS)), {"h": lambda h: h})(model),
+        lambda model: nnx.jit(collect(lambda m: m(XS)))(model)[0],
+        lambda model: collect(nnx.value_and_grad(lambda m: m(XS)))(model)[0][0],
+    ],
+)
+def test_nnx_state_is_updated_as_by_a_plain_call(call):
+    ours, theirs = Stateful(), Stateful()
+    assert_allclose(call(ours), theirs(XS), rtol=1e-5)
+    states = [nnx.state(model, nnx.Not(nnx.RngKey)) for model in (ours, theirs)]
+    jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-6), *states)
+
+
+def test_find_nonfinite_leaves_nnx_state_alone():
+    model = Stateful()
+    assert find_nonfinite(lambda m: jnp.log(-m(XS)))(model).primitive == "log"
+    assert not model.norm.mean[...].any()
+
+
+def test_a_change_that_is_not_to_a_variable_is_not_lost_in_silence():
+    def f(model):
+        model.rate = 0.1
+
+    with pytest.raises(TaxprError, match="not a variable"):
+        collect(f)(nnx.Dropout(0.5))
