@@ -8,6 +8,15 @@ nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
 
 PACKAGES = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
+JAXILITY = (
+    "-e",
+    "packages/jaxpr-core",
+    "-e",
+    "packages/jaxility[robots]",
+    "pytest",
+    "pytest-xdist",
+)
+INTEGRATION = "packages/jaxility/integration"
 
 
 @nox.session(venv_backend="none")
@@ -37,8 +46,21 @@ def tests(session: nox.Session, package: Path) -> None:
 @nox.parametrize("jax", ["0.9", "0.11"])
 def older_jax(session: nox.Session, jax: str) -> None:
     """The two packages that support older JAX, on it."""
-    session.install(
-        *("-e", "packages/jaxpr-core", "-e", "packages/jaxility", f"jax=={jax}.*"),
-        *("equinox", "hypothesis", "pytest", "pytest-xdist", "scipy", "securesystemslib"),
-    )
+    session.install(*JAXILITY, f"jax=={jax}.*", "equinox", "hypothesis", "securesystemslib")
     session.run("pytest", *(session.posargs or ("packages/jaxpr-core", "packages/jaxility")))
+
+
+@nox.session
+def robots(session: nox.Session) -> None:
+    """Real robots' files, against Pinocchio and MuJoCo."""
+    session.install(*JAXILITY, "pin", "example-robot-data")
+    session.run(
+        "pytest", *(f"{INTEGRATION}/test_{name}.py" for name in ("pinocchio", "real_robots"))
+    )
+
+
+@nox.session
+def jaxterity(session: nox.Session) -> None:
+    """The real Jaxterity package, which pins its own JAX."""
+    session.install(*JAXILITY, "jaxterity==1.2.*", "mujoco-mjx==3.10.*")
+    session.run("pytest", "-n0", f"{INTEGRATION}/test_jaxterity.py")

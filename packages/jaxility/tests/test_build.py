@@ -8,6 +8,7 @@ import pytest
 import jaxility
 from jaxility import JaxilityError, Robot
 from jaxility.backends.native import _expressions
+from jaxility.robot._find import find_robot
 
 
 def integrator(**changes):
@@ -128,3 +129,32 @@ def test_dynamics_that_trace_only_in_float32(built):
     artifact = built(integrator(dynamics=dynamics, discrete=True))
     assert artifact.load().predict([1, 1e-12], [0])[0][1] == 1 + 1e-12
     assert jaxility.simulate(artifact, jaxility.Scenario([0.1, 0], 5)).ok
+
+
+def test_float32_may_lose_what_jax_loses_to_cancellation(built):
+    cable = lambda x, u: jnp.array([x[1], u[0] - 1e3 * (jnp.sqrt(x[0] ** 2 + 100) - 10)])
+    artifact = built(integrator(dynamics=cable, dt=0.05, x_max=1e20), precision="float32")
+    assert "terms cancel" in artifact.log
+    assert jaxility.verify(artifact.path).manifest.robot.x_max == (1e20, 1e20)
+
+
+def test_options_that_widen_the_robots_limits_are_a_warning():
+    with pytest.warns(jaxility.ModelWarning, match="pass r's own limits"):
+        jaxility.templates.tracking_mpc(integrator(u_max=1), u_max=100)
+
+
+def test_a_robot_files_neighbours_are_read_afresh(tmp_path):
+    (tmp_path / "robot.py").write_text(
+        "import jaxility\nfrom constants import DT\nr = jaxility.Robot('r', max, nx=1, nu=1, dt=DT)"
+    )
+    for dt in (1, 2):
+        (tmp_path / "constants.py").write_text(f"DT = {dt}")
+        assert find_robot(f"{tmp_path}/robot.py:r").dt == dt
+
+
+def test_a_numpy_constant_keeps_its_digits_and_its_other_uses():
+    gain = np.array([0.1])
+    f = jax.jit(lambda x: gain * x)
+    assert f(1.0).dtype == np.float32
+    assert float(jaxility.lowering.translate(f, 1.0)(1)) == 0.1
+    assert (gain * jnp.ones(1)).dtype == np.float32

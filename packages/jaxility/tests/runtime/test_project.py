@@ -14,6 +14,10 @@ import jaxility
 from jaxility import Robot
 from jaxility.targets._toolchain import MissingToolError
 
+from ..solver.test_general_problems import OPTIONS, ROBOT
+
+SANITISED = ["-std=c99", "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
+
 
 def run(*command, **options):
     if not shutil.which(command[0]):
@@ -75,8 +79,7 @@ def test_two_controllers_share_a_program_under_the_sanitisers(built, tmp_path, i
     cart = built(iterations=iterations) if iterations > 1 else built()
     projects = cart.path, built("quadrotor", target="mock-cortex-m").path
     sources = [file for project in projects for file in project.glob("src/*.c")]
-    flags = ["-std=c99", "-O0", "-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
-    flags += [f"-I{project / 'include'}" for project in projects]
+    flags = [*SANITISED, *(f"-I{project / 'include'}" for project in projects)]
     run("gcc", *flags, Path(__file__).with_name("exercise.c"), *sources, "-lm", cwd=tmp_path)
     statuses = run(tmp_path / "a.out", env={"ASAN_OPTIONS": "detect_leaks=0"}).split()
     assert {"ok", "infeasible", "invalid_state", "diverged"} <= set(statuses)
@@ -143,3 +146,31 @@ def test_the_runner_gets_real_time_or_says_why_not(built, option):
 def test_the_runner_refuses_bad_options(built, options):
     done = subprocess.run([built().path / "bin/cartpole_runner", *options], capture_output=True)
     assert (done.returncode, done.stderr[:6]) == (2, b"usage:")
+
+
+@pytest.mark.parametrize(
+    "flag", ["-ffast-math", "-funsafe-math-optimizations", "-ffinite-math-only"]
+)
+def test_flags_that_would_change_the_answer_are_refused(built, flag):
+    run("gcc", "-fsyntax-only", built().path / "src/model_value.c")
+    with pytest.raises(AssertionError, match="this controller's"):
+        run("gcc", "-fsyntax-only", flag, built().path / "src/model_value.c")
+
+
+def test_costs_and_constraints_under_the_sanitisers(built, tmp_path):
+    project, main = (
+        built(ROBOT, **OPTIONS, iterations=200).path,
+        Path(__file__).with_name("exercise_terms.c"),
+    )
+    run(
+        "gcc",
+        *SANITISED,
+        "-Wall",
+        "-Wextra",
+        f"-I{project}/include",
+        main,
+        *project.glob("src/*.c"),
+        "-lm",
+        cwd=tmp_path,
+    )
+    assert run(tmp_path / "a.out", env={"ASAN_OPTIONS": "detect_leaks=0"}) == ""

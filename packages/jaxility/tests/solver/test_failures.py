@@ -92,3 +92,11 @@ def test_too_few_iterations_are_reported_and_carry_on(built):
     controller = built(iterations=2).load()
     statuses = [controller.step([0, 0.3, 0, 0]).status for _ in range(40)]
     assert (statuses[0], statuses[-1]) == ("max_iterations", "ok")
+
+
+@pytest.mark.parametrize("angle", [1, 3.14, 5.9])
+def test_a_glitch_of_ordinary_size_leaves_no_trace(built, angle):
+    controller = built().load()
+    for x in ([0, 0, 0, 0], [0, angle, 0, 0], [0, 0, 0, 0]):
+        step = controller.step(x)
+    assert (step.status, step.u) == ("ok", 0)

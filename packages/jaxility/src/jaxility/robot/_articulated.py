@@ -131,7 +131,7 @@ class ArticulatedRobot(Robot):
     def inverse_dynamics(self, q: ArrayLike, v: ArrayLike, a: ArrayLike) -> jax.Array:
         """The generalised force for an acceleration, with armature, damping and friction."""
         checked = _vectors(q=(q, self.nq), v=(v, self.nv), a=(a, self.nv))
-        return _dynamics.inverse_dynamics(self._tree, self._width, *checked)
+        return jnp.asarray(_dynamics.inverse_dynamics(self._tree, self._width, *checked))
 
     def holding_input(self, q: ArrayLike) -> jax.Array:
         """The driven joints' share of what it takes to stay at rest."""
@@ -139,7 +139,7 @@ class ArticulatedRobot(Robot):
         return self.inverse_dynamics(q, rest, rest)[self._driven]
 
     def mass_matrix(self, q: ArrayLike) -> jax.Array:
-        return _dynamics.mass_matrix(self._tree, *_vectors(q=(q, self.nq)))
+        return jnp.asarray(_dynamics.mass_matrix(self._tree, *_vectors(q=(q, self.nq))))
 
     def frame_pose(self, q: ArrayLike, frame: str) -> Pose:
         """A link's or a site's `position`, `rotation` and `quaternion` in the world."""
@@ -153,7 +153,7 @@ class ArticulatedRobot(Robot):
 
     def centre_of_mass(self, q: ArrayLike) -> jax.Array:
         """Of all links, those fixed to the world included."""
-        return _kinematics.centre_of_mass(self._tree, *_vectors(q=(q, self.nq)))
+        return jnp.asarray(_kinematics.centre_of_mass(self._tree, *_vectors(q=(q, self.nq))))
 
     def centroidal(self, feet: Sequence[str], q: ArrayLike | None = None) -> CentroidalRobot:
         """This robot as one rigid body, frozen in configuration `q`, standing on these frames."""

@@ -96,4 +96,4 @@ def frame_jacobian(tree: Tree, q: jax.Array, frame: Frame) -> jax.Array:
 def centre_of_mass(tree: Tree, q: jax.Array) -> jax.Array:
     poses, total = body_poses(tree, q), tree.mass.sum()
     share, offset = (jnp.asarray(a / total, q.dtype) for a in (tree.mass, tree.moment))
-    return share @ poses.position + jnp.einsum("bij,bj->i", poses.rotation, offset)
+    return jnp.add(share @ poses.position, jnp.einsum("bij,bj->i", poses.rotation, offset))

@@ -137,5 +137,6 @@ def _workspace_size(size: dict[str, int], states: int, real: int) -> int:
     stage = 2 * slots + 2 * nz + (1 + terms) * hessian + nx * xp + up
     stage += _padded(size["ROW_ENTRIES"] + 1, lanes) + 2 * (2 * slots + xp) + 9 * bounds
     weights = 2 * (states**2 + nu**2 + size["COST_WEIGHTS"]) if terms else nx * nz
-    reals = (horizon + 1) * stage + hessian + weights + 4 * slots + 7 * bounds + nu + 2
+    reals = (horizon + 1) * stage + hessian + weights + 4 * slots + 8 * bounds + nu + 3
+    reals += 2 * horizon * nu * (size["ITERATIONS"] > 1)
     return real * (lanes * vectors + reals) + horizon * nu + 64

@@ -32,33 +32,26 @@ INLINE real excess_scale(const bound *b, const barrier *t) {
     return 1 / (b->l2 * t->excess + t->spare);
 }
 
-/* Roughly, the second derivative of the optimal cost by this slot. */
-static real resistance(const solver *s, int k, int j) {
+/* Roughly, the second derivative of the optimal cost by a variable. A state that costs nothing
+ * still takes an input to move it. */
+static real own_resistance(const solver *s, int k, int j) {
     const stage *here = &s->stages[k];
+    if (j >= U0) {
+        return k < HORIZON ? 1 / here->inverse[j - U0] : (real)INFINITY;
+    }
+    return here->P[j][j] > 0 ? here->P[j][j] : s->stiffness * (real)1e-6;
+}
+
+/* The same for any slot. It gives each bound a scale in its own units. */
+static real resistance(const solver *s, int k, int j) {
     if (NH == 0 || j < NZ) {
-        const real own = j < U0 ? here->P[j][j] : 1 / here->inverse[j - U0];
-        return at_least(own, s->stiffness * (real)1e-6);
+        return own_resistance(s, k, j);
     }
     real yield = 0;
     for (int e = row_start[j - NZ]; e < row_start[j - NZ + 1]; ++e) {
-        const int v = row_slot[e];
-        const real own = v < U0 ? here->P[v][v] : 1 / here->inverse[v - U0];
-        yield += here->C[e] * here->C[e] / at_least(own, s->stiffness * (real)1e-6);
+        yield += s->stages[k].C[e] * s->stages[k].C[e] / own_resistance(s, k, row_slot[e]);
     }
-    return 1 / at_least(yield, (real)1e-3 / s->stiffness);
-}
-
-/* The largest squared length of this slot's gradient. */
-static real steepness(const solver *s, int j) {
-    real most = j < NZ ? 1 : EPSILON;
-    for (int k = 0; NH > 0 && j >= NZ && k <= HORIZON; ++k) {
-        real square = 0;
-        for (int e = row_start[j - NZ]; e < row_start[j - NZ + 1]; ++e) {
-            square += s->stages[k].C[e] * s->stages[k].C[e];
-        }
-        most = at_least(most, square);
-    }
-    return most;
+    return yield > 0 ? 1 / yield : s->stiffness;
 }
 
 /* Start from the optimum without bounds, with duals of the size that its violations call for.
@@ -70,19 +63,33 @@ static int start(solver *s, bool relaxed) {
         return -1;
     }
     ctl_riccati_forward(s, s->qp, false);
-    for (int i = 0; i < s->first_on_input; ++i) {
+    for (int i = 0; i < s->all_bounds; ++i) {
         bound *b = &s->bounds[i];
-        b->give = b->l1 == 0 ? 1 / b->l2 : relaxed && is_hard(b) ? 1 / relaxation_weight(s) : 0;
-        b->guard = BY_PRECISION(1e-13, 1e-5) * steepness(s, b->slot) / s->stiffness;
+        b->guard = b->span = 0;
+        b->give = b->l1 == 0 ? 1 / b->l2 : 0;
+    }
+    FOR_EACH_BOUND(s, k, i) {
+        bound *b = &s->bounds[i];
+        s->barriers[k][i] = (barrier){.dual = resistance(s, k, b->slot)};
+        b->guard += 1 / s->barriers[k][i].dual;
+        const real span =
+            absolute(s->stages[k].z[b->slot] - b->limit) + absolute(s->qp[k].step[b->slot]);
+        b->span = at_least(b->span, span);
+    }
+    for (int i = 0; i < s->all_bounds; ++i) {
+        bound *b = &s->bounds[i];
+        b->guard *= i < s->first_on_input ? BY_PRECISION(1e-13, 3e-7) / HORIZON : 0;
+        if (relaxed && is_hard(b) && i < s->first_on_input) {
+            b->give = b->guard * BY_PRECISION(1e9, 1e3);
+        }
     }
 
     int pairs = 0;
     real product = s->stiffness * TOLERANCE * TOLERANCE, soft_product = 0;
     FOR_EACH_BOUND(s, k, i) {
         const bound *b = &s->bounds[i];
-        const real v = at_least(-margin(s, k, b), 0), own = resistance(s, k, b->slot);
+        const real v = at_least(-margin(s, k, b), 0), own = s->barriers[k][i].dual;
         const real price = has_excess(b) ? b->l1 + b->l2 * v : b->give > 0 ? v / b->give : 0;
-        s->barriers[k][i] = (barrier){.dual = own};
         product = at_least(product, own * v * v);
         soft_product = at_least(soft_product, price * v);
         pairs += 1 + has_excess(b);
@@ -91,7 +98,7 @@ static int start(solver *s, bool relaxed) {
         const bound *b = &s->bounds[i];
         barrier *t = &s->barriers[k][i];
         const real room = margin(s, k, b), total = at_least(product, soft_product);
-        const real most = at_least(LIBM(sqrt)(product / t->dual), 1 + absolute(room));
+        const real most = at_least(LIBM(sqrt)(product / t->dual), b->span);
         t->slack = at_least(room, at_most(LIBM(sqrt)(total / t->dual), most));
         t->dual = total / t->slack;
         if (has_excess(b)) {
@@ -188,7 +195,7 @@ static void aim_corrector(solver *s, int pairs, real room) {
         barrier *t = &s->barriers[k][i];
         /* A slack lost in the rounding of its variable would block every later step. */
         const real width = s->upper[b->slot] - s->lower[b->slot];
-        const real least = t->dual * at_most(8 * EPSILON * (1 + absolute(b->limit)), width / 4);
+        const real least = t->dual * at_most(2 * EPSILON * b->span, width / 4);
         const real product = at_least(target, least) - length * t->slack_step * t->dual_step;
         real other = 0, change = product;
         if (has_excess(b)) {
@@ -218,23 +225,28 @@ static void advance(solver *s, real length) {
     }
 }
 
-/* How far the solution is, relative to each variable. The predictor's step measures that, provided
- * that it can be taken nearly whole. */
-static real distance(const solver *s, real room) {
-    real worst = room > (real)0.4 ? 0 : 1;
+/* How far the solution is, relative to each variable's largest value. The predictor's step measures
+ * that, provided that it can be taken nearly whole. `late` on, the inputs alone decide: a state
+ * near zero may carry the rounding of a large one. */
+static real distance(const solver *s, real room, bool late) {
+    real worst = room > (real)0.4 ? 0 : 1, sizes[SLOTS] = {0}, steps[NZ] = {0};
     for (int k = 0; k <= HORIZON; ++k) {
-        for (int j = 0; j < NZ; ++j) {
-            const real step = absolute(s->newton[k].step[j]), size = 1 + absolute(value(s, k, j));
-            if (!(step <= worst * size)) {
-                worst = step / size;
-            }
+        for (int j = 0; j < SLOTS; ++j) {
+            sizes[j] = at_least(absolute(value(s, k, j)), sizes[j]);
         }
+        for (int j = 0; j < NZ; ++j) {
+            steps[j] = at_least(absolute(s->newton[k].step[j]), steps[j]);
+        }
+    }
+    for (int j = late ? U0 : 0; j < NZ; ++j) {
+        const real part = steps[j] / (1 + sizes[j]);
+        worst = isnan(part) ? part : at_least(worst, part);
     }
     if (worst < LOOSE_TOLERANCE) {
         FOR_EACH_BOUND(s, k, i) {
             const bound *b = &s->bounds[i];
             const barrier *t = &s->barriers[k][i];
-            const real size = 1 + absolute(value(s, k, b->slot)) + t->slack;
+            const real size = 1 + sizes[b->slot] + t->slack;
             worst = at_least(worst, absolute(residual(s, k, b, t)) / size);
         }
     }
@@ -298,7 +310,7 @@ int ctl_solve_interior(solver *s, bool relaxed) {
             break;
         }
         const real room = finish_step(s), previous = error;
-        error = distance(s, room);
+        error = distance(s, room, iteration > MAX_ITERATIONS / 2);
         if (error < TOLERANCE || (error < LOOSE_TOLERANCE && error >= previous)) {
             advance(s, at_most(room, 1));
             break;

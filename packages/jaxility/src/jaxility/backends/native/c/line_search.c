@@ -1,4 +1,4 @@
-/* Backtracking on an L1 merit function: cost + penalty * infeasibility. */
+/* Backtracking on an L1 merit function: the cost, plus each infeasibility at its price. */
 #include "solver.h"
 
 #define BACKTRACKS 12
@@ -8,7 +8,7 @@ typedef struct {
 } merit;
 
 /* What the trial point's constraints add. Soft and relaxed ones count as cost. */
-static merit violations(solver *s, real length, bool relaxed) {
+static merit violations(solver *s, const prices *price, real length, bool relaxed) {
     merit m = {0, 0};
     FOR_EACH_CONSTRAINT(s, k, i) {
         const bound *b = &s->bounds[i];
@@ -16,13 +16,13 @@ static merit violations(solver *s, real length, bool relaxed) {
         if (!is_hard(b)) {
             m.cost += v * (b->l1 + b->l2 / 2 * v);
         } else if (relaxed) {
-            m.cost += relaxation_weight(s) / 2 * v * v;
+            m.cost += v * v / (2 * b->give);
         } else {
-            m.infeasibility += v;
+            m.infeasibility += price->constraints * v;
         }
     }
     for (int i = 0; i < NX; ++i) {
-        m.infeasibility += (1 - length) * absolute(s->qp[0].step[i]);
+        m.infeasibility += (1 - length) * price->gaps[i] * absolute(s->qp[0].step[i]);
     }
     return m;
 }
@@ -40,40 +40,69 @@ static real modelled_change(const solver *s, real length) {
 }
 
 /* Without TERMS the QP's cost is the true one, and its change has far less rounding in it. */
-static merit measure(solver *s, real length, bool relaxed) {
+static merit measure(solver *s, const prices *price, real length, bool relaxed) {
     ctl_set_trial(s, length);
     const real cost = TERMS ? ctl_evaluate_trial(s, 0, HORIZON + 1) : modelled_change(s, length);
-    merit m = violations(s, length, relaxed);
+    merit m = violations(s, price, length, relaxed);
     m.cost += cost;
-    m.infeasibility += ctl_trial_gap(s);
+    m.infeasibility += ctl_trial_gap(s, price->gaps);
     return m;
 }
 
+/* Powell's rule: at least the multiplier, and slow to fall. */
+INLINE real repriced(real price, real multiplier) {
+    return at_least((price + multiplier) / 2, multiplier);
+}
+
+/* From the QP's multipliers, so that closing a harmless gap cannot pay for opening a costly one. */
+static void update_prices(const solver *s, prices *price) {
+    const terms *last_solved = s->curved ? s->newton : s->qp;
+    real costates[NX] = {0}, largest = 0, dual = 0;
+    for (int k = 0; k <= HORIZON; ++k) {
+        for (int i = 0; i < NX; ++i) {
+            real costate = s->stages[k].reduced[i];
+            for (int j = 0; j < NX; ++j) {
+                costate += s->stages[k].P[i][j] * last_solved[k].step[j];
+            }
+            costates[i] = at_least(costates[i], absolute(costate));
+            largest = at_least(largest, costates[i]);
+        }
+    }
+    FOR_EACH_CONSTRAINT(s, k, i) {
+        dual = s->curved && is_hard(&s->bounds[i]) ? at_least(dual, s->barriers[k][i].dual) : dual;
+    }
+    const real least = at_least((real)1e-3 * largest, EPSILON * s->stiffness);
+    for (int i = 0; i < NX; ++i) {
+        price->gaps[i] = repriced(price->gaps[i], at_least(costates[i], least));
+    }
+    price->constraints = repriced(price->constraints, at_least(dual, least));
+}
+
 /* Returns the length to take, or zero. `blind` says that rounding hides what the step can gain. */
-real ctl_line_search(solver *s, real *penalty, bool relaxed, bool *blind) {
-    const merit now = measure(s, 0, relaxed);
-    const real soft = violations(s, 0, relaxed).cost;
+real ctl_line_search(solver *s, prices *price, bool relaxed, bool *blind) {
+    update_prices(s, price);
+    const merit now = measure(s, price, 0, relaxed);
+    const real soft = violations(s, price, 0, relaxed).cost;
     ctl_set_trial(s, 1);
-    const real rise = modelled_change(s, 1) + violations(s, 1, relaxed).cost - soft;
+    const real rise = modelled_change(s, 1) + violations(s, price, 1, relaxed).cost - soft;
 
     real gap_noise = 0;
     for (int k = 1; k <= HORIZON; ++k) {
         for (int j = 0; j < NX; ++j) {
-            gap_noise += EPSILON * absolute(s->stages[k].z[j]);
+            gap_noise += EPSILON * price->gaps[j] * absolute(s->stages[k].z[j]);
         }
     }
-    /* The least penalty under which the step is clearly one of descent. */
-    if (rise > 0 && now.infeasibility > gap_noise) {
-        *penalty = at_least(*penalty, 2 * rise / now.infeasibility);
-    }
-    const real promised = *penalty * now.infeasibility - rise;
-    const real noise = *penalty * gap_noise + 4 * EPSILON * now.cost;
+    /* Raise the prices if that is what it takes for the step to be clearly one of descent. */
+    const real penalty =
+        now.infeasibility > gap_noise ? at_least(2 * rise / now.infeasibility, 1) : 1;
+    const real promised = penalty * now.infeasibility - rise;
+    const real noise = penalty * gap_noise + 4 * EPSILON * now.cost;
     *blind = (promised - noise) * (1 + s->damping) < 8 * noise;
 
     real length = 1;
     for (int attempt = 0; attempt < BACKTRACKS; ++attempt, length /= 2) {
-        const merit m = measure(s, length, relaxed);
-        const real gained = *penalty * (now.infeasibility - m.infeasibility) + (now.cost - m.cost);
+        const merit m = measure(s, price, length, relaxed);
+        const real gained = penalty * (now.infeasibility - m.infeasibility) + (now.cost - m.cost);
         if (gained + noise >= (real)0.1 * length * promised) {
             return length;
         }

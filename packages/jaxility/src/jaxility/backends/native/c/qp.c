@@ -37,7 +37,7 @@ int ctl_factor_qp(solver *s) {
     if (s->constrained) {
         return CTL_OK;
     }
-    if (s->curved || s->damping > 0) {
+    if (s->curved || ITERATIONS > 1) {
         ctl_reset_curvature(s);
     }
     return ctl_riccati_factor(s, s->qp, HORIZON - 1) ? CTL_OK : CTL_FACTORISATION_FAILED;
@@ -69,5 +69,13 @@ void ctl_reset_curvature(solver *s) {
             curvature[slot(j)] = s->damping * hessian_at(s, k < HORIZON ? k : k - 1)[j][slot(j)];
         }
     }
-    s->curved = s->damping > 0;
+#if ITERATIONS > 1
+    for (int k = 0; k < HORIZON; ++k) {
+        for (int j = 0; j < NU; ++j) {
+            const real own = hessian_at(s, k)[NX + j][U0 + j];
+            s->stages[k].curvature[U0 + j] += s->swings[k][j].damping * own;
+        }
+    }
+#endif
+    s->curved = false;
 }

@@ -52,8 +52,8 @@ bool ctl_linearise_dynamics(solver *s) {
     return s->warm ? s->gap < 10 : isfinite(s->gap);
 }
 
-/* The sum of the absolute gaps at the trial point. */
-real ctl_trial_gap(solver *s) {
+/* The weighted sum of the absolute gaps at the trial point. */
+real ctl_trial_gap(solver *s, const real *weights) {
     real total = 0;
     for (int first = 0; first < HORIZON; first += LANES) {
         vec z[NX + NU] = {0}, next[NX];
@@ -65,7 +65,7 @@ real ctl_trial_gap(solver *s) {
         ctl_integrate(s, z, s->parameters[first / LANES], next, false);
         for (int lane = 0; lane < LANES && first + lane < HORIZON; ++lane) {
             for (int i = 0; i < NX; ++i) {
-                total += absolute(LANE(next[i], lane) - trial(s, first + lane + 1)[i]);
+                total += weights[i] * absolute(LANE(next[i], lane) - trial(s, first + lane + 1)[i]);
             }
         }
     }

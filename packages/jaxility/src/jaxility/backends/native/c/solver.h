@@ -70,7 +70,7 @@ typedef struct {
  * and l1 is infinite if it is hard. */
 typedef struct {
     real sign, limit, l1, l2;
-    real give, guard; /* for the interior point */
+    real give, guard, span; /* for the interior point */
     int slot;
 } bound;
 
@@ -110,7 +110,12 @@ typedef struct {
     real applied[NU]; /* the input last returned */
     real stiffness;   /* the largest weight, which sets the scale of penalties */
     real gap;         /* how far the plan is from the dynamics, relative to its size */
-    real damping;
+    real damping;     /* as a multiple of the diagonal of H */
+#if ITERATIONS > 1
+    struct {
+        real damping, last_step;
+    } swings[HORIZON][NU]; /* more damping, for each input that SQP sends to and fro */
+#endif
 
     uint32_t magic;
     int prepare_status, sqp_iterations, qp_iterations;
@@ -118,17 +123,12 @@ typedef struct {
     signed char active[HORIZON][NU]; /* -1 or 1 where an input is held at a bound */
     bool warm, prepared, has_applied;
     bool constrained; /* whether the last QP had an active bound that was not on an input */
-    bool curved;      /* whether any `curvature` is other than zero */
+    bool curved;      /* whether `curvature` holds barriers */
 } solver;
 
 /* Whether a solve that ended this way left a plan to follow. */
 INLINE bool has_plan(int status) {
     return status == CTL_OK || status == CTL_MAX_ITERATIONS || status == CTL_INFEASIBLE;
-}
-
-/* The weight of a hard bound's squared violation, when the bounds cannot all be met. */
-INLINE real relaxation_weight(const solver *s) {
-    return s->stiffness * BY_PRECISION(1e4, 1e3);
 }
 
 INLINE bool is_hard(const bound *b) {
@@ -242,7 +242,7 @@ void ctl_integrate(solver *s, const vec *restrict z, const vec *restrict paramet
 
 /* shooting.c */
 bool ctl_linearise_dynamics(solver *s);
-real ctl_trial_gap(solver *s);
+real ctl_trial_gap(solver *s, const real *weights);
 void ctl_predict_once(solver *s, const real *x, const real *u, real *next, real *A, real *B);
 
 /* objective.c */
@@ -265,7 +265,10 @@ int ctl_solve_qp(solver *s);
 void ctl_reset_curvature(solver *s);
 
 /* line_search.c */
-real ctl_line_search(solver *s, real *penalty, bool relaxed, bool *blind);
+typedef struct {
+    real gaps[NX], constraints; /* what a unit of each infeasibility costs */
+} prices;
+real ctl_line_search(solver *s, prices *price, bool relaxed, bool *blind);
 
 /* sqp.c */
 int ctl_prepare_plan(solver *s);
