@@ -42,3 +42,22 @@ def older_jax(session: nox.Session, jax: str) -> None:
         *("equinox", "hypothesis", "pytest", "pytest-xdist", "scipy"),
     )
     session.run("pytest", *(session.posargs or ("packages/jaxpr-core", "packages/jaxility")))
+
+
+@nox.session
+def jixp_pretrained(session: nox.Session) -> None:
+    """GPT-2 and SmolLM2 in jixp against transformers. Installs PyTorch; downloads the weights."""
+    session.install(
+        *("-e", "packages/jixp", "jax>=0.11,<0.13", "mlx[cpu]", "pytest"),
+        *("huggingface-hub", "safetensors", "tokenizers<1", "torch", "transformers"),
+    )
+    session.run("pytest", "-s", "packages/jixp/integration/check_pretrained.py", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def jixp_viewer(session: nox.Session) -> None:
+    """The explorer: its committed build matches its source, and works in Chromium. Needs Node."""
+    npm = ("npm", "--prefix", "packages/jixp/viewer")
+    session.run(*npm, "ci", "--no-audit", "--no-fund")
+    session.run(*npm, "run", "check")
+    session.run(*npm, "test")

@@ -1,0 +1,3 @@
+from jixp._cli import main
+
+raise SystemExit(main())
