@@ -9,11 +9,10 @@ from typing import Any
 
 import jax
 import numpy as np
+from common.sampling import generate
 from huggingface_hub import hf_hub_download
 from safetensors.flax import load_file
 from tokenizers import Tokenizer
-
-from common.sampling import generate
 
 type Weights = dict[str, np.ndarray]
 

@@ -1,0 +1,76 @@
+import { useMemo } from "react";
+import { compact, exact, percent, setting, shape } from "./format";
+import { byKind, familyOf, type Item, type Summary } from "./model";
+import { Dot, Meter } from "./parts";
+
+type Row = [name: string, value: string];
+
+export function Details({ summary, root, item }: { summary: Summary; root: Item; item: Item }) {
+  const { block, copies } = item;
+  const kinds = useMemo(
+    () => [...byKind(root)].filter(([, params]) => params).sort((a, b) => b[1] - a[1]),
+    [root],
+  );
+  const each: Row[] = [
+    ["copies", exact(copies)],
+    ["in each", exact(block.params)],
+  ];
+  const facts: Row[] = [
+    ["width", shape(block)],
+    ["parameters", exact(item.total)],
+    ...(copies > 1 ? each : []),
+    ["share", percent(item.share)],
+  ];
+  const settings = Object.entries({ ...block.arguments, ...block.options });
+  const dims = Object.entries(summary.dims);
+
+  return (
+    <aside className="space-y-4 lg:sticky lg:top-4">
+      <section aria-label="Selected block" data-family={item.family} className="panel p-4">
+        <h2 className="flex items-center gap-2 text-base font-semibold wrap-anywhere">
+          <Dot /> {item.label}
+        </h2>
+        <p className="text-muted mt-0.5 font-mono text-xs wrap-anywhere">
+          {summary.source}:{block.line}
+        </p>
+        <Table rows={facts} />
+        {settings.length > 0 && <Table rows={settings.map(([name, v]) => [name, setting(v)])} />}
+        {block.kind === "tied-head" && (
+          <p className="text-muted mt-3 text-xs">Multiplies by the embedding's own table.</p>
+        )}
+      </section>
+      {kinds.length > 0 && (
+        <section aria-label="Parameters by kind" className="panel space-y-2.5 p-4">
+          <h2 className="caption">Parameters by kind</h2>
+          {kinds.map(([kind, params]) => (
+            <div key={kind} data-family={familyOf(kind)} className="flex items-center gap-2">
+              <Dot />
+              <span className="w-28 text-[13px]">{kind}</span>
+              <Meter share={params / root.total} label={kind} />
+              <span className="w-11 text-right font-mono text-xs">{compact(params)}</span>
+            </div>
+          ))}
+        </section>
+      )}
+      {dims.length > 0 && (
+        <section aria-label="Dimensions" className="panel p-4">
+          <h2 className="caption">Dimensions</h2>
+          <Table rows={dims.map(([name, value]) => [name, String(value)])} />
+        </section>
+      )}
+    </aside>
+  );
+}
+
+function Table({ rows }: { rows: Row[] }) {
+  return (
+    <dl className="border-rule mt-3 space-y-1 border-t pt-3 text-[13px]">
+      {rows.map(([name, value]) => (
+        <div key={name} className="flex justify-between gap-4 wrap-anywhere">
+          <dt className="text-muted">{name}</dt>
+          <dd className="text-right font-mono">{value}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}

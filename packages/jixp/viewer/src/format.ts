@@ -1,0 +1,33 @@
+import type { Block, Item, Setting } from "./model";
+
+export const exact = (n: number) => n.toLocaleString("en-US");
+
+export const compact = (n: number) =>
+  n.toLocaleString("en-US", { notation: "compact", maximumSignificantDigits: 3 });
+
+export const percent = (share: number) =>
+  share > 0 && share < 0.001 ? "<0.1%" : `${(100 * share).toFixed(1)}%`;
+
+export function bytes(n: number): string {
+  const power = Math.floor(Math.log10(n || 1) / 3);
+  return `${Number((n / 1000 ** power).toPrecision(3))} ${" kMGTP".charAt(power).trim()}B`;
+}
+
+export const shape = (block: Block) => `${block.in ?? "ids"} → ${block.out}`;
+
+export function setting(value: Setting): string {
+  if (Array.isArray(value)) return `[${value.join(" ")}]`;
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  return typeof value === "number" && value < 0.001 ? value.toExponential() : String(value);
+}
+
+/** The positional arguments, as the source would have them. */
+export const dims = ({ block, count }: Item) =>
+  block.kind === "repeat" ? `×${count}` : Object.values(block.arguments).map(setting).join(" ");
+
+/** The options worth a glance; the details panel has them all. */
+export const tags = (block: Block) =>
+  Object.entries(block.options).flatMap(([name, value]) => {
+    if (value === false || name === "eps" || name === "rope-theta") return [];
+    return value === true ? name : name === "activation" ? String(value) : `${value} ${name}`;
+  });

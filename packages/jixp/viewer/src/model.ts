@@ -1,0 +1,139 @@
+/** The summary that `jixp compile --json` writes, and the tree that the views draw from it. */
+
+export type Setting = number | string | boolean | number[];
+
+export interface Block {
+  kind: string;
+  /** The definition that a reference names. */
+  name?: string;
+  line: number;
+  /** Null for token ids. */
+  in: number | null;
+  out: number;
+  params: number;
+  arguments: Record<string, Setting>;
+  options: Record<string, Setting>;
+  children: Block[];
+}
+
+export interface Model {
+  name: string;
+  function: string;
+  params: number;
+  max_seq: number | null;
+  block: Block;
+}
+
+export interface Summary {
+  source: string;
+  dims: Record<string, number>;
+  models: Model[];
+}
+
+export type Family = "attention" | "dense" | "embedding" | "norm" | "structure";
+
+const FAMILIES: Record<string, Family> = {
+  attention: "attention",
+  mlp: "dense",
+  swiglu: "dense",
+  embedding: "embedding",
+  "pos-embedding": "embedding",
+  "tied-head": "embedding",
+  layernorm: "norm",
+  rmsnorm: "norm",
+};
+
+export const familyOf = (kind: string): Family => FAMILIES[kind] ?? "structure";
+
+/** One place of a block in a model. Children are made on demand: references can fan out vastly. */
+export class Item {
+  #children?: Item[];
+
+  private constructor(
+    readonly block: Block,
+    readonly parent: Item | null,
+    private readonly definitions: Map<string, Block>,
+    readonly id: string,
+  ) {}
+
+  static of(summary: Summary, model: Model): Item {
+    const definitions = new Map(summary.models.map(({ name, block }) => [name, block]));
+    const { block, name } = model;
+    const reference = { ...block, kind: "reference", name, arguments: {}, options: {} };
+    return new Item({ ...reference, children: [] }, null, definitions, "0");
+  }
+
+  get children(): Item[] {
+    const named = this.block.name === undefined ? undefined : this.definitions.get(this.block.name);
+    const blocks = !named ? this.block.children : named.kind === "chain" ? named.children : [named];
+    return (this.#children ??= blocks.map(
+      (block, i) => new Item(block, this, this.definitions, `${this.id}.${i}`),
+    ));
+  }
+
+  /** The items from the root down to this one. */
+  get path(): Item[] {
+    return [...(this.parent?.path ?? []), this];
+  }
+
+  get label(): string {
+    return this.block.name ?? this.block.kind;
+  }
+
+  get family(): Family {
+    return familyOf(this.block.kind);
+  }
+
+  /** How many times this block runs its body. */
+  get count(): number {
+    return this.block.kind === "repeat" ? Number(this.block.arguments.count) : 1;
+  }
+
+  /** How many copies of this block the enclosing repeats make. */
+  get copies(): number {
+    return this.parent ? this.parent.copies * this.parent.count : 1;
+  }
+
+  get total(): number {
+    return this.block.params && this.block.params * this.copies;
+  }
+
+  get share(): number {
+    return this.total && this.total / this.path[0]!.total;
+  }
+}
+
+/** The ids of the items to show open at first: level by level, while the view stays small. */
+export function initiallyOpen(root: Item): Set<string> {
+  const open = new Set<string>();
+  const queue = [root];
+  for (const item of queue) {
+    if (item !== root && queue.length + item.children.length > 80) continue;
+    open.add(item.id);
+    queue.push(...item.children);
+  }
+  return open;
+}
+
+/** The parameters in one copy of `item`, by kind of layer. */
+export function byKind(item: Item, known = new Map<Block, Map<string, number>>()) {
+  let totals = known.get(item.block);
+  if (totals) return totals;
+  totals = new Map(item.children.length ? [] : [[item.block.kind, item.block.params]]);
+  for (const child of item.children) {
+    for (const [kind, params] of byKind(child, known)) {
+      totals.set(kind, (totals.get(kind) ?? 0) + params * item.count);
+    }
+  }
+  known.set(item.block, totals);
+  return totals;
+}
+
+/** What the three views share. */
+export interface ViewProps {
+  root: Item;
+  selected: Item;
+  select: (item: Item) => void;
+  open: Set<string>;
+  toggle: (item: Item) => void;
+}
