@@ -1,4 +1,4 @@
-# Written by jixp, checksum 25b4ddb5cf233130.
+# Written by jixp, checksum f50319052c4498ef.
 """Compiled from gpt.jixp. Edit that file, not this one."""
 
 import jax
@@ -41,7 +41,8 @@ def _normalize(x, eps):
     """Scale the last axis to a root mean square of one."""
     dtype = (1.0 * x).dtype  # Integers come out as floats.
     x = x.astype(jnp.result_type(dtype, jnp.float32))  # Squares overflow float16.
-    return (x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + eps)).astype(dtype)
+    mean_square = jnp.square(x).mean(axis=-1, keepdims=True)
+    return (x * jax.lax.rsqrt(mean_square + eps)).astype(dtype)
 
 
 def _split_heads(x, heads):

@@ -1,4 +1,4 @@
-# Written by jixp, checksum bea856cc699531a6.
+# Written by jixp, checksum 05b2f38f99b780db.
 """Compiled from gpt2.jixp. Edit that file, not this one."""
 
 import jax
@@ -37,7 +37,8 @@ def _normalize(x, eps):
     """Scale the last axis to a root mean square of one."""
     dtype = (1.0 * x).dtype  # Integers come out as floats.
     x = x.astype(jnp.result_type(dtype, jnp.float32))  # Squares overflow float16.
-    return (x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + eps)).astype(dtype)
+    mean_square = jnp.square(x).mean(axis=-1, keepdims=True)
+    return (x * jax.lax.rsqrt(mean_square + eps)).astype(dtype)
 
 
 def _split_heads(x, heads):
@@ -166,9 +167,12 @@ def _gpt2_layer1(params, x):
 
 def _gpt2_layer2(params, x):
     """(repeat 12 block #:scan)"""
+    # For gradients, store matrix products and redo the cheap steps between them.
+    policy = jax.checkpoint_policies.dots_saveable
+    layer = jax.checkpoint(block, prevent_cse=False, policy=policy)
 
     def step(x, layer_params):
-        return block(layer_params, x), None
+        return layer(layer_params, x), None
 
     return jax.lax.scan(step, x, params, length=12)[0]
 

@@ -1,4 +1,4 @@
-# Written by jixp, checksum 82f57b9ba1aea4c4.
+# Written by jixp, checksum 3a285d263ea6aefb.
 """Compiled from smollm2.jixp. Edit that file, not this one."""
 
 import jax
@@ -31,7 +31,8 @@ def _normalize(x, eps):
     """Scale the last axis to a root mean square of one."""
     dtype = (1.0 * x).dtype  # Integers come out as floats.
     x = x.astype(jnp.result_type(dtype, jnp.float32))  # Squares overflow float16.
-    return (x * jax.lax.rsqrt(jnp.square(x).mean(axis=-1, keepdims=True) + eps)).astype(dtype)
+    mean_square = jnp.square(x).mean(axis=-1, keepdims=True)
+    return (x * jax.lax.rsqrt(mean_square + eps)).astype(dtype)
 
 
 def _split_heads(x, heads):
@@ -167,9 +168,12 @@ def _smollm2_layer0(params, x):
 
 def _smollm2_layer1(params, x):
     """(repeat 30 block #:scan)"""
+    # For gradients, store matrix products and redo the cheap steps between them.
+    policy = jax.checkpoint_policies.dots_saveable
+    layer = jax.checkpoint(block, prevent_cse=False, policy=policy)
 
     def step(x, layer_params):
-        return block(layer_params, x), None
+        return layer(layer_params, x), None
 
     return jax.lax.scan(step, x, params, length=30)[0]
 

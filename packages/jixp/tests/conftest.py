@@ -1,6 +1,7 @@
 import random
 import shutil
 
+import jax
 import pytest
 
 import jixp
@@ -14,7 +15,9 @@ class RandomProgram:
         self.rng = rng = random.Random(seed)
         self.width = width = rng.choice([4, 8, 12])
         self.names, lines = [], [f"(let-dim d {width})"]
-        for name in rng.sample(["layer", "step", "y", "keys", "k", "i", "stack", "my-Block"], 2):
+        for name in rng.sample(
+            ["layer", "step", "y", "keys", "k", "i", "policy", "stack", "my-Block"], 2
+        ):
             lines.append(f"(define {name} {self.block(2)})")
             self.names.append(name)
         self.vocab = rng.choice([None, 7, 256])
@@ -58,6 +61,15 @@ class RandomProgram:
             "(pos-embedding 9 d)",
         ]
         return rng.choice(layers + self.names)
+
+
+@pytest.fixture(autouse=True)
+def quick_compilation():
+    """These models are tiny, so optimising them takes far longer than running them."""
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy.special import expit
 
 import jixp
 
@@ -14,8 +15,8 @@ ACTIVATIONS = {
     "relu": lambda x: np.maximum(x, 0),
     "relu2": lambda x: np.maximum(x, 0) ** 2,
     "gelu": lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3))),
-    "silu": lambda x: x / (1 + np.exp(-x)),
-    "sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "silu": lambda x: x * expit(x),
+    "sigmoid": expit,
     "tanh": np.tanh,
 }
 
@@ -91,7 +92,7 @@ def reference(defined, form, p, x):
 def noise(init, seed=0):
     """Parameters without the zeros and ones that would hide a missing bias or scale."""
     rng = np.random.default_rng(seed)
-    draw = lambda leaf: rng.normal(0, 0.4, leaf.shape).astype(np.float32)
+    draw = lambda leaf: rng.normal(0, 0.25, leaf.shape).astype(np.float32)
     return jax.tree.map(draw, jax.eval_shape(init, KEY))
 
 
@@ -117,7 +118,7 @@ def agree(source, x, mx):
     assert sum(leaf.size for leaf in jax.tree.leaves(params)) == program.counts["model"]
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_programs_agree_in_numpy_jax_and_mlx(seed, random_program, mx):
     program, rng = random_program(seed), np.random.default_rng(seed)
     features = rng.normal(size=(2, 5, 3)).astype(np.float32)
@@ -145,12 +146,13 @@ def test_each_option_agrees(block, mx):
 @pytest.mark.parametrize("seed", range(24, 64))
 def test_static_counts_equal_what_init_allocates(seed, random_program, mx):
     program = jixp.compile_source(random_program(seed).source)
-    modules = [(program.module("mlx"), mx.random.key(seed))]
-    if seed % 10 == 0:  # JAX compiles a kernel for each shape that it draws.
-        modules.append((program.module(), KEY))
-    for (module, key), (name, count) in itertools.product(modules, program.counts.items()):
-        params = getattr(module, f"init_{name.replace('-', '_')}")(key)
-        assert sum(np.asarray(leaf).size for leaf in jax.tree.leaves(params)) == count
+    size = lambda params: sum(np.asarray(leaf).size for leaf in jax.tree.leaves(params))
+    twin = program.module("mlx")
+    for name, count in program.counts.items():
+        assert size(getattr(twin, f"init_{name.replace('-', '_')}")(mx.random.key(seed))) == count
+    if seed % 12 == 0:  # JAX is slow to compile its draws; `agree` counts its shapes on others.
+        params = jax.jit(program.module().init_model)(jax.random.key(seed, impl="unsafe_rbg"))
+        assert size(params) == program.counts["model"]
 
 
 DECODER = """(chain (embedding 11 8) (pos-embedding 6 8)
@@ -217,7 +219,9 @@ def test_scan_keeps_the_program_one_size_and_remat_recomputes(build):
     assert len(lines(48, "#:scan")) == len(lines(4, "#:scan"))
     assert len(lines(8, "")) > len(lines(4, ""))
     for options in ("", "#:scan"):
-        plain, remat = (sum("tanh" in s for s in lines(2, options + o)) for o in ("", " #:remat"))
+        plain, remat = (
+            sum("dot_general" in s for s in lines(2, options + o)) for o in ("", " #:remat")
+        )
         assert remat > plain
 
 

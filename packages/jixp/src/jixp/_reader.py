@@ -17,6 +17,11 @@ _TOKEN = re.compile(rf"(?P<skip>[{_BLANK}]+|;[^\n]*)|[()\[\]']|[^{_BLANK}()\[\]'
 _INTEGER = re.compile(r"[+-]?[0-9]+")
 _FLOAT = re.compile(r"[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _CLOSER = {"(": ")", "[": "]"}
+_HINTS = {
+    ",": "; separate items with spaces",
+    '"': "; jixp has no strings",
+    "\x1b": "; remove the terminal's colour codes",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,10 +148,9 @@ def _atom(token: str, span: Span) -> Number | Symbol:
         return Number(float(token), span)
     for offset, character in enumerate(token):
         if character in '",{}`' or not character.isprintable():
-            hints = {",": "; separate items with spaces", '"': "; jixp has no strings"}
             at = span.start + offset
             raise JixpError(
-                f"unexpected character {character!r}{hints.get(character, '')}",
+                f"unexpected character {character!r}{_HINTS.get(character, '')}",
                 Span(span.file, span.text, at, at + 1, span.line),
             )
     return Symbol(token, span)

@@ -2,7 +2,8 @@ import { dims, exact, percent, shape } from "./format";
 import type { Item, ViewProps } from "./model";
 import { Chevron, Dot, focusItem, Meter, onKeys, Tags } from "./parts";
 
-const COLUMNS = "grid grid-cols-[minmax(0,1fr)_auto] items-center gap-x-4 px-4 md:grid-cols-[minmax(0,1fr)_7.5rem_auto_9rem]";
+const COLUMNS =
+  "grid grid-cols-[minmax(0,1fr)_auto] items-center gap-x-4 px-4 md:grid-cols-[minmax(0,1fr)_7.5rem_auto_9rem]";
 
 export function Tree({ root, selected, select, open, toggle }: ViewProps) {
   const visible = (item: Item): Item[] => [
@@ -64,9 +65,13 @@ export function Tree({ root, selected, select, open, toggle }: ViewProps) {
                   {item.label}
                 </span>
                 <span className="text-muted mr-1 font-mono text-xs">{dims(item)}</span>
-                <span className="flex gap-1.5 max-sm:hidden"><Tags block={item.block} /></span>
+                <span className="flex gap-1.5 max-sm:hidden">
+                  <Tags block={item.block} />
+                </span>
               </span>
-              <span className="text-muted font-mono text-xs max-md:hidden">{shape(item.block)}</span>
+              <span className="text-muted font-mono text-xs max-md:hidden">
+                {shape(item.block)}
+              </span>
               <span className="text-right font-mono text-[13px]" style={counts}>
                 {exact(item.total)}
               </span>

@@ -49,7 +49,7 @@ DIALECTS = {
     "mlx": Dialect(
         imports={
             "mx": "import mlx.core as mx",
-            "nn": "import mlx.nn as nn",
+            "nn": "from mlx import nn",
             "tree_map": "from mlx.utils import tree_map",
         },
         words={
@@ -116,7 +116,8 @@ def _normalize(x, eps):
     """Scale the last axis to a root mean square of one."""
     dtype = (1.0 * x).dtype  # Integers come out as floats.
     x = x.astype($np.result_type(dtype, $np.float32))  # Squares overflow float16.
-    return (x * $rsqrt($np.square(x).mean(axis=-1, keepdims=True) + eps)).astype(dtype)
+    mean_square = $np.square(x).mean(axis=-1, keepdims=True)
+    return (x * $rsqrt(mean_square + eps)).astype(dtype)
 
 
 def _split_heads(x, heads):

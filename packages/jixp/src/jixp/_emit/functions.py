@@ -136,28 +136,38 @@ class Functions:
 
     def _repeat(self, block: m.Repeat) -> list[str]:
         layer, params = self._apply_function(block.body), self._local("layer_params")
-        scan = block.scan and self._dialect.has_scan
+        if block.scan and self._dialect.has_scan:
+            return self._scan(block, layer, params)
         lines = []
         if block.remat:
-            # A scan already keeps XLA from merging the recomputation away.
-            arguments = [layer, "prevent_cse=False"] if scan else [layer]
+            lines.append(f"{self._local('layer')} = $checkpoint({layer})")
             layer = self._local("layer")
-            lines = bracketed(self._dialect.spell(f"{layer} = $checkpoint("), arguments, ")")
-        if scan:
-            step = self._local("step")
-            return [
-                *lines,
-                "",
-                f"def {step}(x, {params}):",
-                f"    return {layer}({params}, x), None",
-                "",
-                f"return jax.lax.scan({step}, x, params, length={block.count})[0]",
-            ]
-        loop = [f"for {params} in params:"]
         if block.scan:
             i = self._local("i")
-            loop = [f"for {i} in range({block.count}):", f"    {params} = _unstack(params, {i})"]
-        return [*lines, *loop, f"    x = {layer}({params}, x)", "return x"]
+            lines += [f"for {i} in range({block.count}):", f"    {params} = _unstack(params, {i})"]
+        else:
+            lines.append(f"for {params} in params:")
+        return [*lines, f"    x = {layer}({params}, x)", "return x"]
+
+    def _scan(self, block: m.Repeat, body: str, params: str) -> list[str]:
+        layer, step, policy = map(self._local, ("layer", "step", "policy"))
+        # A scan already keeps XLA from merging a recomputation away.
+        lines, arguments = [], [body, "prevent_cse=False"]
+        if not block.remat:
+            lines = [
+                "# For gradients, store matrix products and redo the cheap steps between them.",
+                f"{policy} = jax.checkpoint_policies.dots_saveable",
+            ]
+            arguments.append(f"policy={policy}")
+        return [
+            *lines,
+            *bracketed(f"{layer} = jax.checkpoint(", arguments, ")"),
+            "",
+            f"def {step}(x, {params}):",
+            f"    return {layer}({params}, x), None",
+            "",
+            f"return jax.lax.scan({step}, x, params, length={block.count})[0]",
+        ]
 
 
 def _shapes(block: m.Block) -> str:
