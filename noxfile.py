@@ -54,10 +54,10 @@ def jixp_pretrained(session: nox.Session) -> None:
     session.run("pytest", "-s", "packages/jixp/integration/check_pretrained.py", *session.posargs)
 
 
-@nox.session(venv_backend="none")
+@nox.session
 def jixp_viewer(session: nox.Session) -> None:
     """The explorer: its committed build matches its source, and works in Chromium. Needs Node."""
-    npm = ("npm", "--prefix", "packages/jixp/viewer")
-    session.run(*npm, "ci", "--no-audit", "--no-fund")
-    session.run(*npm, "run", "check")
-    session.run(*npm, "test")
+    # Not editable, and alone: the pages come from the wheel and the standard library.
+    session.install("--reinstall", "./packages/jixp")
+    for command in (("ci", "--no-audit", "--no-fund"), ("run", "check"), ("test",)):
+        session.run("npm", "--prefix", "packages/jixp/viewer", *command, external=True)

@@ -139,9 +139,12 @@ class Trainer:
 
         self.size = sum(leaf.size for leaf in jax.tree.leaves(params))
         self.state, self.tokens = jax.block_until_ready((params, optimiser.init(params))), tokens
+        self.jitted = jax.jit(step, donate_argnums=0)
+
+    def compile(self) -> tuple[float, float]:
         jax.clear_caches()
-        lower = partial(jax.jit(step, donate_argnums=0).lower, self.state, tokens)
-        self.compiled, self.compilation = timed(lambda: lower().compile())
+        self.compiled, times = timed(lambda: self.jitted.lower(self.state, self.tokens).compile())
+        return times
 
     def step(self) -> tuple[float, float]:
         self.state, times = timed(lambda: self.compiled(self.state, self.tokens))
@@ -155,10 +158,15 @@ def timed(work: Callable[[], Any]) -> tuple[Any, tuple[float, float]]:
     return result, (time.perf_counter() - wall, time.process_time() - cpu)
 
 
+def medians(tasks: Any, name: str, clock: int) -> list[float]:
+    return [statistics.median(times[name][clock] for times in rounds) for rounds in tasks]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--layers", type=int, default=48)
-    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--compilations", type=int, default=3)
+    parser.add_argument("--steps", type=int, default=9)
     parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     args = parser.parse_args()
     tokens = jax.random.randint(jax.random.key(1), (BATCH, SEQ + 1), 0, VOCAB)
@@ -166,15 +174,15 @@ def main() -> None:
     if len(sizes := {trainer.size for trainer in trainers.values()}) > 1:
         raise SystemExit(f"the models differ in size: {sizes}")
 
-    # Taking turns spreads other load evenly. The first round warms up.
-    rounds = [{n: t.step() for n, t in trainers.items()} for _ in range(1 + args.rounds)][1:]
+    # Taking turns spreads other load evenly. The first step warms up.
+    compilations = [{n: t.compile() for n, t in trainers.items()} for _ in range(args.compilations)]
+    steps = [{n: t.step() for n, t in trainers.items()} for _ in range(1 + args.steps)][1:]
     print(f"{args.layers} layers, {sizes.pop():,} parameters; ratios are to {args.models[0]}")
     for clock, title in enumerate(("wall", "CPU")):
         print(f"\n{title:12}{'compile s':>10}{'ratio':>7}{'step s':>9}{'ratio':>7}{'temp MB':>9}")
-        steps = {n: statistics.median(times[n][clock] for times in rounds) for n in trainers}
-        first = trainers[args.models[0]].compilation[clock], steps[args.models[0]]
+        first = medians((compilations, steps), args.models[0], clock)
         for name, trainer in trainers.items():
-            compilation, step = trainer.compilation[clock], steps[name]
+            compilation, step = medians((compilations, steps), name, clock)
             temp = trainer.compiled.memory_analysis().temp_size_in_bytes / 1e6
             print(
                 f"{name:12}{compilation:10.2f}{compilation / first[0]:7.2f}"
