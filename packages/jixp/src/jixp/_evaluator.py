@@ -22,7 +22,7 @@ from jixp._reader import (
 from jixp._values import BUILTINS, Closure, Refusal, Scope, bits, show
 
 MAX_DEPTH = 30_000
-MAX_STEPS = 2_000_000
+MAX_STEPS = 1_000_000
 SPECIAL_FORMS = {
     "quote": "(quote expression)",
     "if": "(if condition then else)",
