@@ -64,3 +64,24 @@ def jaxterity(session: nox.Session) -> None:
     """The real Jaxterity package, which pins its own JAX."""
     session.install(*JAXILITY, "jaxterity==1.2.*", "mujoco-mjx==3.10.*")
     session.run("pytest", "-n0", f"{INTEGRATION}/test_jaxterity.py")
+
+
+@nox.session
+def jixp_pretrained(session: nox.Session) -> None:
+    """GPT-2 and SmolLM2 in jixp against transformers. Installs PyTorch; downloads the weights."""
+    session.install(
+        *("-e", "packages/jixp", "jax>=0.11,<0.13", "mlx[cpu]", "pytest", "pytest-xdist"),
+        *("huggingface-hub", "safetensors", "tokenizers<1", "torch", "transformers"),
+    )
+    session.run(
+        "pytest", "-n0", "-s", "packages/jixp/integration/check_pretrained.py", *session.posargs
+    )
+
+
+@nox.session
+def jixp_viewer(session: nox.Session) -> None:
+    """The explorer: its committed build matches its source, and works in Chromium. Needs Node."""
+    # Not editable, and alone: the pages come from the wheel and the standard library.
+    session.install("--reinstall", "./packages/jixp")
+    for command in (("ci", "--no-audit", "--no-fund"), ("run", "check"), ("test",)):
+        session.run("npm", "--prefix", "packages/jixp/viewer", *command, external=True)
