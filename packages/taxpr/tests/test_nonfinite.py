@@ -213,6 +213,30 @@ def test_backward_means_that_the_loss_is_finite(wrap, derivative, loss, x, primi
     found(derivative(wrap(loss)), x, primitive=primitive, backward=bool(jnp.isfinite(loss(x))))
 
 
+def descend(loss):
+    def step(x, _):
+        value, gradient = jax.value_and_grad(loss)(x)
+        return x - 0.1 * gradient, value
+
+    return step
+
+
+USES = {
+    "jit": lambda loss: jax.jit(jax.grad(loss)),
+    "update": lambda loss: lambda x: x - 0.1 * jax.grad(loss)(x),
+    "scaled": lambda loss: lambda x: jax.tree.map(jnp.negative, jax.value_and_grad(loss)(x)),
+    "jitted step": lambda loss: jax.jit(lambda x: descend(loss)(x, None)),
+    "several steps": lambda loss: lambda x: lax.scan(descend(loss), x, length=3),
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_what_is_done_with_a_gradient_does_not_change_the_pass(use, wrap):
+    found(use(wrap(norm)), jnp.zeros(3), primitive="div", backward=True)
+    found(use(wrap(early)), -jnp.ones(3), primitive="sqrt")
+
+
 def test_a_fault_in_a_backward_rule():
     f = jax.custom_vjp(lambda x: x)
     f.defvjp(lambda x: (x, x), lambda x, g: (g / x,))

@@ -114,13 +114,13 @@ class Execution:
         consts, carry, xs = (
             body.operands(step.args, link) for link in (jc.Link.WHOLE, jc.Link.CARRY, jc.Link.SLICE)
         )
-        self.passes.consumed(xs)
+        self.passes.consumed(step.site, xs)
         rows = {}
         for i in range(settings["length"])[:: -1 if settings["reverse"] else 1]:
             inputs = [*consts, *carry, *(_row(x, i) for x in xs)]
             outputs, _ = step.enter(body, inputs, (*step.state, i))
             carry, rows[i] = outputs[: len(carry)], outputs[len(carry) :]
-            self.passes.consumed(outputs)
+            self.passes.consumed(step.site, outputs)
         return [*carry, *map(_stack, zip(*(rows[i] for i in sorted(rows)), strict=True))]
 
     def _while(self, step: jc.Step) -> list[Value]:

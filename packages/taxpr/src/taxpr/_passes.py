@@ -25,7 +25,11 @@ class _Uses:
 
     expression: str | None
     """The source expression that it is the value of; `None` for a coefficient that follows it."""
+    origins: set[int]
+    """Those of its origins that came to it through no backward sweep."""
     readers: set[str | None] = field(default_factory=set)
+    escapes: bool = False
+    """Whether code outside the derivative reads it, which only a result allows."""
 
 
 class Passes:
@@ -33,6 +37,8 @@ class Passes:
         self._ledger = ledger
         self._faulty: dict[Value, _Uses] = {}
         self._previous: jc.Site | None = None
+        self._swept: set[int] = set()
+        """The origins that a backward sweep has read. A later loss is spoilt by way of that."""
         self._in_result: set[Origin] = set()
 
     def ran(self, site: jc.Site, operands: "Sequence[Value]", results: "Sequence[Value]") -> None:
@@ -40,7 +46,7 @@ class Passes:
         previous, self._previous = self._previous, site
         if any(value.blame is not None for value in (*operands, *results)):
             expression = _expression(site)
-            self.consumed(operands, expression)
+            self.consumed(site, operands, expression)
             leads = previous is None or _expression(previous) != expression
             self._note(site, results, expression if leads else None)
 
@@ -48,24 +54,30 @@ class Passes:
         self, site: jc.Site, inside: "Sequence[Value]", outside: "Sequence[Value]"
     ) -> None:
         """Note the results of a call or a loop, whose own operations have been noted."""
-        self.consumed(inside)
+        self.consumed(site, inside)
         for result, copy in zip(inside, outside, strict=True):
             uses = self._faulty.get(result)
             self._note(site, [copy], uses.expression if uses else None)
 
-    def consumed(self, values: "Sequence[Value]", reader: str | None = None) -> None:
-        for value in values:
-            if value in self._faulty:
-                self._faulty[value].readers.add(reader)
+    def consumed(self, site: jc.Site, values: "Sequence[Value]", reader: str | None = None) -> None:
+        faulty = [value for value in values if value.blame is not None]
+        if not faulty:
+            return
+        transforms = _transforms(site)
+        if "transpose" in transforms:
+            self._swept.update(self._ledger.suspects([value.blame for value in faulty]))
+        for uses in filter(None, map(self._faulty.get, faulty)):
+            uses.readers.add(reader)
+            uses.escapes |= not transforms & {"jvp", "transpose"}
 
     def finish(self, outputs: "Sequence[Value]") -> None:
         # A result may still be read by its own derivative, as that of `exp` is.
         ends = [
-            value.blame
+            uses
             for value, uses in self._faulty.items()
-            if value in outputs or uses.readers <= {uses.expression} - {None}
+            if value in outputs or uses.escapes or uses.readers <= {uses.expression} - {None}
         ]
-        self._in_result = {self._ledger.origins[n] for n in self._ledger.suspects(ends)}
+        self._in_result = {self._ledger.origins[n] for uses in ends for n in uses.origins}
 
     def classify(self, origin: Origin) -> tuple[Origin, bool]:
         """The origin to report, and whether it belongs to the backward pass."""
@@ -82,8 +94,10 @@ class Passes:
 
     def _note(self, site: jc.Site, results: "Sequence[Value]", expression: str | None) -> None:
         faulty = [value for value in results if value.blame is not None]
-        if faulty and "transpose" not in _transforms(site):
-            self._faulty.update((value, _Uses(expression)) for value in faulty)
+        if faulty and _transforms(site) & {"jvp", "transpose"} == {"jvp"}:
+            for value in faulty:
+                origins = set(self._ledger.suspects([value.blame])) - self._swept
+                self._faulty[value] = _Uses(expression, origins)
 
 
 def _transforms(site: jc.Site) -> set[str]:
