@@ -122,6 +122,31 @@ def test_a_mask_in_the_output_is_reported_last():
     found(g, X, primitive="div")
 
 
+RELAYS = {
+    "median": jnp.median,
+    "one row's quantile": lambda v: jnp.quantile(jnp.stack([X, v]), 0.3, axis=1),
+    "hypot": lambda v: jnp.hypot(v[:2], 1.0),
+    "isfinite": lambda v: jnp.where(jnp.isfinite(v[::2]).all(), 1.0, jnp.nan),
+}
+
+
+@pytest.mark.parametrize("relay", RELAYS.values(), ids=RELAYS)
+def test_a_constant_that_stands_for_a_detected_fault_is_not_blamed(relay):
+    def f(x):
+        logs = jnp.log(x)  # fault
+        return relay(logs)
+
+    found(f, X, primitive="log")
+
+
+def test_a_constant_chosen_for_another_reason_is_blamed():
+    def f(x):
+        bad = jnp.isnan(jnp.log(x)) | (x > 0)
+        return jnp.where(bad, jnp.nan, x)[0]  # fault
+
+    assert found(f, X, primitive="select_n").cause == "constant"
+
+
 def test_arguments_and_constants():
     bad = X.at[1].set(jnp.nan)
     fault = find_nonfinite(lambda x, p: jnp.arccosh(p["w"] + 3))(bad, p={"w": bad})

@@ -107,6 +107,40 @@ class Ledger:
             self._charge(blame, made, cause="operation", nan=kind == _NAN, site=site, **details)
         return blame
 
+    def detected(
+        self,
+        operands: Sequence[tuple[Any, Blame | None]],
+        result: Any,
+        rerun: Callable[[list[Any]], Any],
+    ) -> Blame | None:
+        """For each boolean of `result`, the origin that decided it, as a NaN decides `isnan`."""
+        faults = [n for n in self.suspects([b for _, b in operands]) if not self.origins[n].mask]
+        if not faults:
+            return None
+
+        def without(numbers: list[int]) -> NDArray[Any]:
+            trial = [x if b is None else _undo(x, np.isin(b, numbers)) for x, b in operands]
+            return np.asarray(rerun(trial))
+
+        changed = without(faults) != np.asarray(result)
+        blame = np.full(changed.shape, CLEAN, np.int32)
+        for number in faults:
+            if not changed.any():
+                break
+            alone = changed & (without([n for n in faults if n != number]) == np.asarray(result))
+            blame[alone] = number
+            changed = changed & ~alone
+        return None if (blame == CLEAN).all() else blame
+
+    def forward(self, site: jc.Site, blame: Blame, detected: Blame) -> None:
+        """`where(isnan(x), nan, y)` at `site` only passes on the fault in `x`; blame that."""
+        for number in self.suspects([blame]):
+            constant = self.origins[number]
+            if constant.cause == "constant" and constant.site is site:
+                for fault in self.suspects([detected]):
+                    if self.origins[fault].nan == constant.nan:
+                        blame[(blame == number) & (detected == fault)] = fault
+
     def _charge(self, blame: Blame, where: Any, **fields: Any) -> None:
         if where.any():
             blame[where] = len(self.origins)
@@ -171,6 +205,11 @@ class Ledger:
         jointly = (suspects[0], eligible(suspects[0]) & ~afresh)
         pairs = [jointly, *reversed(masks), *reversed(spoils), *reversed(alike)]
         return [(number, where) for number, where in pairs if where.any()]
+
+
+def _undo(array: Any, where: Any) -> Any:
+    """`array` as it would be without the faults at `where`."""
+    return _fill(array, where, _HARMLESS) if _is_float(array) else array ^ where
 
 
 def _fill(array: Any, where: Any, value: float) -> Any:

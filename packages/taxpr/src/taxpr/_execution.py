@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +19,10 @@ from taxpr._view import Tag
 
 type _Iterations = tuple[int, ...]
 
+# What `isnan`, `isinf` and `isfinite` are made of, and what combines their answers.
+_TESTS = ("eq", "ne", "is_finite")
+_LOGIC = ("not", "and", "or", "reduce_and", "reduce_or", "broadcast_in_dim", "reshape", "squeeze")
+
 
 @dataclass(eq=False, slots=True)
 class Value:
@@ -26,6 +30,8 @@ class Value:
     blame: Blame | None = None
     nearest: tuple[int, Any] | None = None
     """How many operations ago it passed a named tag, and that name."""
+    detected: Blame | None = None
+    """For booleans, the faults that a test found."""
 
 
 class Execution:
@@ -100,12 +106,26 @@ class Execution:
                     tag=nearest and nearest[1],
                     last_tag=self._last_tag,
                 )
+        self._follow_tests(step, results, lambda arrays: run(arrays)[0])
         if step.eqn.effects:  # A mutable reference answers for all that was ever stored in it.
             stored = np.array(self._ledger.suspects([v.blame for v in step.args]), np.int32)
             for value in (*step.args, *results):
                 if stored.size and isinstance(value.array, jax.Ref):
                     value.blame = stored
         return results
+
+    def _follow_tests(
+        self, step: jc.Step, results: list[Value], rerun: Callable[[list[Any]], Any]
+    ) -> None:
+        """Carry blame through a test for a fault, as in `median`, to the constant it selects."""
+        name = step.eqn.primitive.name
+        if name in _TESTS or name in _LOGIC:
+            operands = [(v.array, v.blame if name in _TESTS else v.detected) for v in step.args]
+            results[0].detected = self._ledger.detected(operands, results[0].array, rerun)
+        elif name == "select_n":
+            blame, detected = results[0].blame, step.args[0].detected
+            if blame is not None and detected is not None:
+                self._ledger.forward(step.site, blame, detected)
 
     def _scan(self, step: jc.Step) -> list[Value]:
         (body,), settings = jc.regions(step.eqn), jc.settings(step.eqn)
