@@ -195,6 +195,16 @@ def test_a_number_that_must_be_known_is_a_constant():
     assert not dx.compare(jnp.sum, lambda x, axis: x.sum(0), X, 1)
 
 
+def test_a_number_that_must_be_known_leaves_the_others_free():
+    scaled = lambda x, axis, scale: x.sum(axis) * scale
+    assert not dx.compare(scaled, lambda x, axis, _: x.sum(axis) * 2.0, X, 1, 2.0)
+    assert "as constants: args[1]." in str(dx.compare(scaled, scaled, X, 1, 2.0))
+    by = lambda key: lambda x, config: x.sum(config["axis"]) * config[key]
+    config = {"axis": 1, "beta": 0.9, "decay": 0.9}
+    assert dx.compare(by("beta"), by("beta"), X, config)
+    assert not dx.compare(by("beta"), by("decay"), X, config)
+
+
 def test_a_branch_on_the_kind_of_an_argument_is_followed():
     Mode = enum.IntEnum("Mode", "SIN COS")
     by_mode = lambda x, mode: jnp.sin(x) if mode is Mode.SIN else jnp.cos(x)

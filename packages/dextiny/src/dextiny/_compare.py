@@ -1,15 +1,17 @@
 """Two ordinary callables, with no chain to write."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+import jax
 
 from dextiny._errors import DextinyError
 from dextiny._graph import Kind
 from dextiny._matching import Level, check_level
 from dextiny._report import Outcome, VerificationReport, attempt
-from dextiny._tracing import TraceError, subject
+from dextiny._tracing import TraceError, is_number, subject
 
-_AS_CONSTANTS = "Python numbers among the arguments were compared as constants."
+type _Path = tuple[Any, ...]
 
 
 def compare(
@@ -33,19 +35,43 @@ def compare(
             raise DextinyError(message) from reference.__cause__
         return VerificationReport(reference, candidate, level, {}, by_value=True, notes=notes)
 
-    functions = reference_fn, candidate_fn
-    fixed = [subject(fn, args, Kind.INPUT, numbers="none") for fn in functions]
-    free = [subject(fn, args, Kind.INPUT, numbers="all") for fn in functions]
-    constants = list(map(attempt, fixed))
-    if len(fixed[0].leaves) == len(free[0].leaves):
+    def trace(free: Iterable[_Path]) -> list[Outcome]:
+        sides, paths = (reference_fn, candidate_fn), set(free)
+        return [attempt(subject(fn, args, Kind.INPUT, numbers=paths)) for fn in sides]
+
+    numbers = {path: x for path, x in jax.tree.leaves_with_path(args) if is_number(x)}
+    constants = trace(())
+    if not numbers:
         return report(constants)
     # Only constants take a branch on `isinstance`; only inputs tell two equal numbers apart.
-    if _traced(constants) and not (mismatch := report(constants, _AS_CONSTANTS)):
+    if _traced(constants) and not (mismatch := report(constants, _as_constants(numbers))):
         return mismatch
-    inputs = list(map(attempt, free))
+    inputs = trace(numbers)
     if _traced(inputs) or isinstance(constants[0], TraceError):
         return report(inputs)
-    return report(constants, _AS_CONSTANTS)
+    if not _traced(constants):
+        return report(constants, _as_constants(numbers))
+    # An axis must be known, but that is no reason to take the scale beside it for a constant.
+    free: set[_Path] = set()
+    outcomes = constants
+    for group in _groups(numbers):
+        if len(free | group) < len(numbers) and _traced(trial := trace(free | group)):
+            free, outcomes = free | group, trial
+    return report(outcomes, _as_constants([path for path in numbers if path not in free]))
+
+
+def _groups(numbers: Mapping[_Path, Any]) -> Iterable[set[_Path]]:
+    """One field of many layers is tried once, so the number of traces does not grow with depth."""
+    groups: dict[Any, set[_Path]] = {}
+    for path, number in numbers.items():
+        groups.setdefault((len(path), path[-1], type(number)), set()).add(path)
+    return groups.values()
+
+
+def _as_constants(paths: Iterable[_Path]) -> str:
+    labels = [f"args{jax.tree_util.keystr(path)}" for path in paths]
+    more = f" and {len(labels) - 5} more" if len(labels) > 5 else ""
+    return f"These Python numbers were compared as constants: {', '.join(labels[:5])}{more}."
 
 
 def _traced(outcomes: Sequence[Outcome]) -> bool:

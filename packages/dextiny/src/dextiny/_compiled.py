@@ -199,4 +199,4 @@ class CompiledReference:
 
 def _subject(reference: Reference, target: Target, args: Sequence[Any]) -> Subject:
     first, bindings = reference.input, reference.bindings
-    return subject(target, args, Kind.ARGUMENT, numbers="outermost", first=first, bindings=bindings)
+    return subject(target, args, Kind.ARGUMENT, first=first, bindings=bindings)

@@ -1,9 +1,9 @@
 """Trace a callable on pytrees whose leaves are partly abstract and partly static."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import jax
 import numpy as np
@@ -89,6 +89,10 @@ def is_array(leaf: object) -> bool:
     return isinstance(leaf, jax.Array | np.ndarray | jax.ShapeDtypeStruct | jax.Ref)
 
 
+def is_number(leaf: object) -> bool:
+    return type(leaf) in (int, float, complex) or isinstance(leaf, np.number)
+
+
 def array_leaf(kind: Kind, label: str, array: Any) -> Leaf:
     # Tracing reads only the type of an array, so it serves as its own struct.
     return Leaf(kind, label, array, None if isinstance(array, jax.ShapeDtypeStruct) else array)
@@ -99,12 +103,13 @@ def subject(
     args: Sequence[Any],
     kind: Kind,
     *,
-    numbers: Literal["all", "outermost", "none"],
+    numbers: Container[Any] | None = None,
     first: Leaf | None = None,
     bindings: Bindings | None = None,
 ) -> Subject:
-    """`function(first, *args)`. Arrays in `args` are traced, and Python numbers as asked.
+    """`function(first, *args)`. Arrays in `args` are traced, and so are some Python numbers.
 
+    Those are the ones at the paths in `numbers`, or else each that is an argument by itself.
     Arguments that both sides receive, of `Kind.INPUT`, are also watched for updates in place.
     """
     if not callable(function):
@@ -113,11 +118,10 @@ def subject(
     traced: dict[int, Leaf] = {}
     for i, (path, leaf) in enumerate(entries):
         label = _label(path)
-        is_number = type(leaf) in (int, float, complex) or isinstance(leaf, np.number)
-        wanted = numbers == "all" or (numbers == "outermost" and len(path) == 1)
+        wanted = len(path) == 1 if numbers is None else path in numbers
         if isinstance(leaf, AbstractArray):
             traced[i] = Leaf(kind, label, leaf.resolve(bindings or {}), declaration=leaf)
-        elif is_array(leaf) or (is_number and wanted):
+        elif is_array(leaf) or (is_number(leaf) and wanted):
             traced[i] = array_leaf(kind, label, leaf)
     lead = [first] if first else []
 
