@@ -2,6 +2,7 @@
 
 import enum
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -229,6 +230,23 @@ def test_state_that_is_updated_in_place_is_compared():
     report = dx.compare(step(), lambda layer, x: nnx.clone(layer)(x), layer, X)
     assert "with updates to args[0].mean" in report.diff()[-1].message
     assert not layer.mean[...].any()
+
+
+def test_outputs_may_hold_functions_and_strings():
+    def step(rate):
+        def fn(model, x):
+            grads = eqx.filter_grad(lambda m: m(x).sum())(model)
+            return eqx.apply_updates(model, jax.tree.map(lambda g: -rate * g, grads))
+
+        return fn
+
+    model = eqx.filter_eval_shape(eqx.nn.MLP, 3, 3, 3, 1, key=jax.random.key(0))
+    assert dx.compare(step(0.1), eqx.filter_jit(step(0.1)), model, X[0])
+    assert not dx.compare(step(0.1), step(0.2), model, X[0])
+    for a, b in ((jnp.sin, jnp.cos), ("train", "test")):
+        (difference,) = dx.compare(lambda x, a=a: (x, a), lambda x, b=b: (x, b), X).diff()
+        assert repr(a) in difference.message
+        assert repr(b) in difference.message
 
 
 def test_only_an_untraceable_reference_is_an_error():

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Container, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
@@ -134,10 +134,30 @@ def subject(
             return result
         before = {path: leaf for (path, _), leaf in zip(entries, leaves, strict=True)}
         after = jax.tree.leaves_with_path(copies)
-        return result, {_label(p): x for p, x in after if x is not before.get(p) and is_array(x)}
+        updates = {_label(p): x for p, x in after if x is not before.get(p) and is_array(x)}
+        return jax.tree.map(_returnable, result), updates
 
     leaves = [*lead, *traced.values()]
     return Subject(call, leaves, _defined_at(function), reports_updates=kind is Kind.INPUT)
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True, slots=True, repr=False)
+class _Static:
+    """An output that JAX cannot return, moved into the structure, where it is still compared."""
+
+    key: str | int
+    value: Any = field(compare=False)
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+def _returnable(leaf: Any) -> Any:
+    """An Equinox model, which a training step returns, has its activations among its leaves."""
+    if isinstance(leaf, str):
+        return _Static(leaf, leaf)
+    return _Static(id(leaf), leaf) if callable(leaf) else leaf
 
 
 def _label(path: Any) -> str:
