@@ -48,6 +48,15 @@ def test_a_given_sample_is_used(doubling):
     assert doubling.verify_numerically(lambda x: x * 2.5, sample=3 * ones, atol=1.6)
 
 
+def test_a_match_on_nothing_but_zeros_says_so():
+    def report(**declared):
+        ids = dx.AbstractArray("8", dtype="int32", **declared)
+        return ids.operate(lambda i: i * 2).compile().numerical_report(lambda i: i + i)
+
+    assert "all zeros" in str(report())
+    assert not report(range="0 9").notes
+
+
 def test_generated_integers_fill_their_range_or_are_zero():
     assert set(sample_of(dx.AbstractArray("N", dtype="int32", range="-2 3"))) == {-2, -1, 0, 1, 2}
     assert not sample_of(dx.AbstractArray("N", dtype="uint8")).any()

@@ -104,6 +104,9 @@ def numerical_report(
     args = [x, *(leaf.data for leaf in arguments)]
     stages = _run(ours, [x, *weights], stage_shapes)
     report = _judge(blank, stages[-1], _run(theirs, args, shapes), tolerance)
+    if sample is None and jnp.issubdtype(x.dtype, jnp.integer) and not x.any():
+        note = "The sample is all zeros, which shows little. Declare a range, or pass a sample."
+        report = replace(report, notes=(*report.notes, note))
     if report.valid:
         return report
 
