@@ -122,6 +122,31 @@ def test_a_mask_in_the_output_is_reported_last():
     found(g, X, primitive="div")
 
 
+RELAYS = {
+    "median": jnp.median,
+    "one row's quantile": lambda v: jnp.quantile(jnp.stack([X, v]), 0.3, axis=1),
+    "hypot": lambda v: jnp.hypot(v[:2], 1.0),
+    "isfinite": lambda v: jnp.where(jnp.isfinite(v[::2]).all(), 1.0, jnp.nan),
+}
+
+
+@pytest.mark.parametrize("relay", RELAYS.values(), ids=RELAYS)
+def test_a_constant_that_stands_for_a_detected_fault_is_not_blamed(relay):
+    def f(x):
+        logs = jnp.log(x)  # fault
+        return relay(logs)
+
+    found(f, X, primitive="log")
+
+
+def test_a_constant_chosen_for_another_reason_is_blamed():
+    def f(x):
+        bad = jnp.isnan(jnp.log(x)) | (x > 0)
+        return jnp.where(bad, jnp.nan, x)[0]  # fault
+
+    assert found(f, X, primitive="select_n").cause == "constant"
+
+
 def test_arguments_and_constants():
     bad = X.at[1].set(jnp.nan)
     fault = find_nonfinite(lambda x, p: jnp.arccosh(p["w"] + 3))(bad, p={"w": bad})
@@ -211,6 +236,30 @@ def early(x):
 def test_backward_means_that_the_loss_is_finite(wrap, derivative, loss, x, primitive):
     x = jnp.full(3, x)
     found(derivative(wrap(loss)), x, primitive=primitive, backward=bool(jnp.isfinite(loss(x))))
+
+
+def descend(loss):
+    def step(x, _):
+        value, gradient = jax.value_and_grad(loss)(x)
+        return x - 0.1 * gradient, value
+
+    return step
+
+
+USES = {
+    "jit": lambda loss: jax.jit(jax.grad(loss)),
+    "update": lambda loss: lambda x: x - 0.1 * jax.grad(loss)(x),
+    "scaled": lambda loss: lambda x: jax.tree.map(jnp.negative, jax.value_and_grad(loss)(x)),
+    "jitted step": lambda loss: jax.jit(lambda x: descend(loss)(x, None)),
+    "several steps": lambda loss: lambda x: lax.scan(descend(loss), x, length=3),
+}
+
+
+@pytest.mark.parametrize("use", USES.values(), ids=USES)
+@pytest.mark.parametrize("wrap", WRAPPERS.values(), ids=WRAPPERS)
+def test_what_is_done_with_a_gradient_does_not_change_the_pass(use, wrap):
+    found(use(wrap(norm)), jnp.zeros(3), primitive="div", backward=True)
+    found(use(wrap(early)), -jnp.ones(3), primitive="sqrt")
 
 
 def test_a_fault_in_a_backward_rule():
