@@ -50,6 +50,31 @@ def test_where_the_module_goes(command, source):
     assert "would hide jax" in command("compile", Path("my-net.jixp").rename("jax.jixp"))[2]
 
 
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("random", "would hide random"),
+        ("numpy", "would hide numpy"),
+        ("class", "could not be imported"),
+        ("net-1.5", "could not be imported"),
+    ],
+)
+def test_a_module_gets_a_troublesome_name_only_on_request(command, source, name, message):
+    source = source.rename(f"{name}.jixp")
+    for args in ([], ["-o", "out/"]):
+        assert message in command("compile", source, *args)[2]
+    assert list(Path().iterdir()) == [source]
+    assert command("compile", source, "-o", f"{name}.py")[0] == 0
+
+
+def test_two_sources_never_share_a_module(command, source):
+    command("compile", source.rename("my-net.jixp"))
+    before = Path("my_net.py").read_bytes()
+    Path("my_net.jixp").write_text("(define other (layernorm 3))")
+    assert "both my_net.jixp and my-net.jixp" in command("compile", "my_net.jixp")[2]
+    assert Path("my_net.py").read_bytes() == before
+
+
 def test_compiling_needs_only_the_standard_library_and_is_deterministic(tmp_path):
     for seed in "12":
         args = ("compile", EXAMPLES / "lm/lm.jixp", "--viz", "--json", "-o", f"{tmp_path}/{seed}/")

@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import keyword
 import os
 import sys
 from collections.abc import Sequence
@@ -17,6 +18,9 @@ from jixp._files import read_source, write_all
 from jixp._names import python_name
 from jixp._program import compile_file
 from jixp._values import show
+
+# A script's folder comes first on Python's path, so a module there hides these from JAX as well.
+_IMPORTED = sys.stdlib_module_names | {"jaxlib", "ml_dtypes", "numpy", "opt_einsum", "scipy"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -74,12 +78,30 @@ def _say(line: str) -> None:
     print(line.encode(encoding, "backslashreplace").decode(encoding), flush=True)
 
 
+def _module_name(file: Path) -> str:
+    """The name of the module when the user gives none."""
+    name = python_name(file.stem)
+    twins = sorted(
+        other.name
+        for other in file.parent.glob("*.jixp")
+        if other.stem != file.stem and python_name(other.stem) == name
+    )
+    if twins:
+        fault = f"would be written for both {file.name} and {twins[0]}"
+    elif name in _IMPORTED:
+        fault = f"would hide {name}"
+    elif not name.isidentifier() or keyword.iskeyword(name):
+        fault = "could not be imported"
+    else:
+        return f"{name}.py"
+    raise JixpError(f"a module called {name}.py {fault}; name it with -o")
+
+
 def _module_path(file: Path, out: str | None) -> Path:
-    name = f"{python_name(file.stem)}.py"
     if out is None:
-        path = file.with_name(name)
+        path = file.with_name(_module_name(file))
     elif out.endswith(("/", os.sep)) or Path(out).is_dir():
-        path = Path(out, name)
+        path = Path(out, _module_name(file))
     elif (path := Path(out)).suffix != ".py":
         raise JixpError(f"-o takes a name that ends in .py, or a folder that ends in /; got {out}")
     if path.stem in DIALECTS:
