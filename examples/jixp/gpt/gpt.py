@@ -1,4 +1,4 @@
-# Written by jixp, checksum f50319052c4498ef.
+# Written by jixp, checksum eaca3b3ce0c1ce88.
 """Compiled from gpt.jixp. Edit that file, not this one."""
 
 import jax
@@ -30,6 +30,11 @@ def _check_input(x, width, min_rank=1):
     if x.ndim < min_rank or x.shape[-1] != width:
         axes = "..., seq" if min_rank == 2 else "..."
         raise ValueError(f"expected an input of shape ({axes}, {width}), got {x.shape}")
+
+
+def _check_copies(params, count):
+    if len(params) != count:
+        raise ValueError(f"expected parameters for {count} layers, got {len(params)}")
 
 
 def _layernorm(params, x, eps):
@@ -175,6 +180,7 @@ def _gpt_layer1(params, x):
 
 def _gpt_layer2(params, x):
     """(repeat 4 block)"""
+    _check_copies(params, 4)
     for layer_params in params:
         x = block(layer_params, x)
     return x

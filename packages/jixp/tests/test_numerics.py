@@ -252,6 +252,17 @@ def test_an_input_of_the_wrong_shape_is_an_error(run):
         run("(attention 4 2)", np.zeros(4))
 
 
+@pytest.mark.parametrize("target", ["jax", "mlx"])
+@pytest.mark.parametrize("options", ["", "#:scan"])
+@pytest.mark.parametrize("saved", [2, 4])
+def test_parameters_of_another_depth_are_an_error(request, build, target, options, saved):
+    np_ = request.getfixturevalue("mx") if target == "mlx" else jnp
+    other, module = (build(f"(repeat {n} (layernorm 2) {options})", target) for n in (saved, 3))
+    params = other.init_net(KEY if np_ is jnp else np_.random.key(0))
+    with pytest.raises(ValueError, match=rf"3 .*{saved}"):
+        module.net(params, np_.ones(2))
+
+
 def test_an_unknown_token_is_never_read_as_another(run):
     rows = run("(embedding 256 2)", np.array([0, 255, 256, -1]))
     assert np.isnan(rows).all(axis=1).tolist() == [False, False, True, True]

@@ -12,7 +12,7 @@ MAX_NAME = 48
 # Every global and argument name that generated code of either target relies on. The set cannot
 # grow, because that would refuse files that compile today: new helpers begin with an underscore.
 RESERVED = frozenset(
-    {"jax", "jnp", "mlx", "mx", "nn", "tree_map", "DIMS", "range", "ValueError"}
+    {"jax", "jnp", "mlx", "mx", "nn", "tree_map", "DIMS", "len", "range", "ValueError"}
     | {"params", "x", "key"}
 )
 

@@ -103,6 +103,11 @@ def _check_input(x, width, min_rank=1):
         raise ValueError(f"expected an input of shape ({axes}, {width}), got {x.shape}")
 
 
+def _check_copies(params, count):
+    if len(params) != count:
+        raise ValueError(f"expected parameters for {count} layers, got {len(params)}")
+
+
 def _layernorm(params, x, eps):
     x = x - x.mean(axis=-1, keepdims=True)
     return _normalize(x, eps) * params["scale"] + params["shift"]
@@ -143,8 +148,9 @@ def _stack(layers):
     return tree_map(lambda *leaves: $np.stack(leaves), *layers)
 
 
-def _unstack(params, i):
-    return tree_map(lambda leaf: leaf[i], params)
+def _unstack(params, count):
+    tree_map(lambda leaf: _check_copies(leaf, count), params)
+    return [tree_map(lambda leaf, i=i: leaf[i], params) for i in range(count)]
 '''
 
 HELPERS = {text[4 : text.index("(")]: text for text in _HELPERS.strip().split("\n\n\n")}

@@ -138,16 +138,12 @@ class Functions:
         layer, params = self._apply_function(block.body), self._local("layer_params")
         if block.scan and self._dialect.has_scan:
             return self._scan(block, layer, params)
-        lines = []
+        lines = [] if block.scan else [f"_check_copies(params, {block.count})"]
         if block.remat:
             lines.append(f"{self._local('layer')} = $checkpoint({layer})")
             layer = self._local("layer")
-        if block.scan:
-            i = self._local("i")
-            lines += [f"for {i} in range({block.count}):", f"    {params} = _unstack(params, {i})"]
-        else:
-            lines.append(f"for {params} in params:")
-        return [*lines, f"    x = {layer}({params}, x)", "return x"]
+        copies = f"_unstack(params, {block.count})" if block.scan else "params"
+        return [*lines, f"for {params} in {copies}:", f"    x = {layer}({params}, x)", "return x"]
 
     def _scan(self, block: m.Repeat, body: str, params: str) -> list[str]:
         layer, step, policy = map(self._local, ("layer", "step", "policy"))
