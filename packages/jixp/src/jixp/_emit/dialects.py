@@ -1,6 +1,5 @@
 """All that differs between the targets, and the helper functions that modules share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from string import Template
 
@@ -12,7 +11,7 @@ class Dialect:
     words: dict[str, str]
     """What `$word` stands for in the code that the emitter writes."""
     activations: dict[str, str]
-    lookup: Callable[[int], list[str]]
+    lookup: list[str]
     has_scan: bool
 
     def spell(self, code: str) -> str:
@@ -40,7 +39,7 @@ DIALECTS = {
             "sigmoid": "jax.nn.sigmoid({})",
             "tanh": "jnp.tanh({})",
         },
-        lookup=lambda vocab: [
+        lookup=[
             "# An id outside the vocabulary gives NaN, never another token's row.",
             'return params.at[x].get(mode="fill", wrap_negative_indices=False)',
         ],
@@ -70,9 +69,9 @@ DIALECTS = {
             "sigmoid": "mx.sigmoid({})",
             "tanh": "mx.tanh({})",
         },
-        lookup=lambda vocab: [
+        lookup=[
             "# MLX does not check indices. An id outside the vocabulary gives NaN.",
-            f"ids = mx.clip(x.astype(mx.int32), 0, {vocab - 1})",
+            "ids = mx.clip(x.astype(mx.int32), 0, len(params) - 1)",
             "return mx.where((ids == x)[..., None], params[ids], mx.nan)",
         ],
         has_scan=False,

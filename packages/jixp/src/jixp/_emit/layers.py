@@ -70,7 +70,7 @@ def apply_body(block: m.Block, dialect: Dialect) -> list[str]:
             gate = dialect.activations["silu"].format(gate)
             return [f"gate = {gate}", f"x = gate * ({up})", f"return {down}"]
         case m.Embedding():
-            return dialect.lookup(block.vocab)
+            return list(dialect.lookup)
         case m.PosEmbedding(positions=limit):
             return [
                 "seq = x.shape[-2]",
