@@ -102,6 +102,9 @@ PROGRAMS = [
     ("(define »ok? block)", "cannot be a Python name"),
     ("(define »ﬁn block)", "cannot be a Python name"),
     (f"(define »{'a' * 49} block)", "at most 48"),
+    (f"(define »{'模' * 25} block)", "48 columns"),
+    ("(define »(twice n) (* 2 n))", "(define name (lambda"),
+    ("(define eps »1e-6)", "written in place"),
 ]
 
 

@@ -43,6 +43,12 @@ class _Analysis:
             case Form(head="define", items=[_, name, Form(head="lambda") as function]):
                 scope = self._evaluator.globals
                 scope[self._values.claim_dim(name)] = self._evaluator.value(function, scope)
+            case Form(head="define", items=[_, Form() as header, *_]):
+                raise JixpError(
+                    f"expected a name, got {quoted(header)}; a function is written "
+                    "(define name (lambda (parameter ...) body))",
+                    header.span,
+                )
             case Form(head="define", items=[_, name, body]):
                 self.model.definitions[self._functions.claim_definition(name)] = self._block(body)
             case Form(head="define"):
@@ -78,7 +84,7 @@ class _Analysis:
         else:
             raise JixpError(
                 f"expected a block, such as (mlp 2 [8] 1), got {quoted(node)}; "
-                "numbers are named with let-dim",
+                "whole numbers are named with let-dim, and others are written in place",
                 node.span,
             )
         if block.depth > MAX_BLOCK_DEPTH:

@@ -67,7 +67,7 @@ def _identifier(node: Node) -> str:
             node.span,
         )
     if display_width(name) > MAX_NAME:
-        raise JixpError(f"a name has at most {MAX_NAME} characters", node.span)
+        raise JixpError(f"a name is at most {MAX_NAME} columns wide", node.span)
     return node.name
 
 
