@@ -5,7 +5,7 @@ import pytest
 
 import jaxility
 from jaxility.bench._trace import counting
-from jaxility.targets import PI5
+from jaxility.targets import CORTEX_M4, PI5
 from jaxility.targets._emulator import emulator
 from jaxility.targets._toolchain import find_toolchain
 
@@ -42,3 +42,14 @@ def test_the_trace_counts_a_known_loop_exactly(tmp_path):
     with counting(clock) as options:
         subprocess.run([*emulator(PI5), *options, tmp_path / "a.out"], check=True)
     assert (clock[3] - clock[2]) - (clock[2] - clock[1]) == 3 * 1000
+
+
+@pytest.mark.parametrize(("robot", "limit"), [("cartpole", 32 * 1024), ("quadrotor", 128 * 1024)])
+def test_the_m4_fits_and_does_no_double_arithmetic(built, robot, limit):
+    artifact = built(robot, target="cortex-m4")
+    assert (
+        artifact.manifest.sources.workspace_size < artifact.manifest.binaries.footprint.ram < limit
+    )
+    symbols = find_toolchain(CORTEX_M4).run(["nm", f"bin/{robot}.elf"], artifact.path)
+    assert f"{robot}_feedback" in symbols
+    assert "__aeabi_d" not in symbols

@@ -80,17 +80,6 @@ def test_make_links_firmware_for_a_users_own_board(built, tmp_path):
     jaxility.verify(folder)
 
 
-@pytest.mark.parametrize(("robot", "limit"), [("cartpole", 32 * 1024), ("quadrotor", 128 * 1024)])
-def test_the_m4_fits_and_does_no_double_arithmetic(built, robot, limit):
-    artifact = built(robot, target="cortex-m4")
-    assert (
-        artifact.manifest.sources.workspace_size < artifact.manifest.binaries.footprint.ram < limit
-    )
-    symbols = find_toolchain(CORTEX_M4).run(["nm", f"bin/{robot}.elf"], artifact.path)
-    assert f"{robot}_feedback" in symbols
-    assert "__aeabi_d" not in symbols
-
-
 def test_float64_on_the_m4_shows_in_the_call_graph(built):
     artifact = built(target="cortex-m4", precision="float64")
     listing = find_toolchain(CORTEX_M4).run(

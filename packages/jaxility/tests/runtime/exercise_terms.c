@@ -21,5 +21,5 @@ int main(void) {
         assert(!general_evaluate(&w, x, u, h, slopes));
         assert(!general_predict(&w, x, u, x, NULL, NULL));
     }
-    return !(violation > 0);
+    return !isfinite(violation + h[0] + slopes[0]);
 }

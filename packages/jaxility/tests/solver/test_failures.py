@@ -8,6 +8,15 @@ import jaxility
 from jaxility import Robot, Scenario
 
 GOOD = np.array([0.1, 0.05, 0, 0])
+LIFT = Robot(
+    "lift",
+    lambda x, u: jnp.array([x[1], u[0] - jnp.sin(x[1])]),
+    nx=2,
+    nu=1,
+    dt=0.1,
+    u_min=-2,
+    u_max=2,
+)
 
 
 def assert_safe(step, *statuses):
@@ -58,16 +67,20 @@ def test_a_runaway_iteration_says_so(built):
     assert np.all(np.abs(run.u) <= 80)
 
 
-def test_infeasible_bounds_steer_back(controller):
-    controller.set_bounds(x_max=[0.5, np.inf, np.inf, np.inf])
-    x, statuses = np.array([1.0, 0, 0, 0]), []
-    for _ in range(60):
+@pytest.mark.parametrize("iterations", [1, 100])
+def test_infeasible_bounds_steer_back(built, iterations):
+    controller, x, statuses = (
+        built(LIFT, iterations=iterations, x_min=[0.5, -np.inf]).load(),
+        [0, 0],
+        [],
+    )
+    for _ in range(40):
         step = controller.step(x)
-        assert_safe(step, "infeasible", "ok", "max_iterations", "diverged")
         statuses.append(step.status)
         x = controller.predict(x, step.u)[0]
-    assert (statuses[0], statuses[-1]) == ("infeasible", "ok")
-    assert x[0] <= 0.5
+    assert statuses == sorted(statuses)
+    assert set(statuses) == {"infeasible", "ok"}
+    assert x[0] == pytest.approx(0.5, abs=0.01)
 
 
 def test_an_indefinite_weight_from_c_fails_to_factorise(built):

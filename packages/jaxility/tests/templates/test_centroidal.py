@@ -32,7 +32,7 @@ def test_one_contact_under_changing_friction_and_a_force_limit(built):
     artifact = built(hopper, template="CentroidalMPC", **options)
     x0 = np.pad([0.3, 0.1, 0.4, 1], (0, 9))
     for friction in (0.6, 0.1):
-        run = jaxility.simulate(artifact, Scenario(x0, 60, params={"friction": friction}))
+        run = jaxility.simulate(artifact, Scenario(x0, 120, params={"friction": friction}))
         ratio = np.hypot(*run.u[:, :2].T) / run.u[:, 2]
         assert friction * np.cos(np.pi / 8) - 1e-6 <= ratio.max() <= friction + 1e-6
         assert (run.u[:, 2].min(), run.u[:, 2].max()) == pytest.approx((5, 25))

@@ -64,13 +64,13 @@ static void start_afresh(solver *s, const real *x) {
 }
 
 /* Whether the plan was made for a state unlike this one, as after a glitch in a sensor. A wild jump
- * says so alone. So does one that the plan's own motion cannot explain, if the last step left the
+ * says so alone. So does one that the model's own motion cannot explain, if the last step left the
  * plan far from the dynamics: a second such step would compound the error. */
 static bool plan_is_foreign(const solver *s, const real *x) {
     real jump = 0, size = 1;
     bool unexplained = false;
     for (int i = 0; i < CTL_NX; ++i) {
-        const real from = s->stages[0].z[i], to = s->stages[1].z[i];
+        const real from = s->stages[0].z[i], to = s->stages[1].z[i] + s->qp[0].gap[i];
         const real beyond = absolute(x[i] - (from + to) / 2) - absolute(to - from);
         unexplained |= beyond > (real)0.2;
         jump += absolute(x[i] - from);

@@ -307,7 +307,14 @@ int ctl_solve_interior(solver *s, bool relaxed) {
     for (int iteration = 1; pairs > 0; ++iteration) {
         ++s->qp_iterations;
         if (!(factored = factor_predictor(s))) {
-            break;
+            if (iteration == MAX_ITERATIONS) {
+                break;
+            }
+            /* The start factored, so it is the barriers that have swamped H. */
+            for (int i = 0; i < s->first_on_input; ++i) {
+                s->bounds[i].guard *= 30;
+            }
+            continue;
         }
         const real room = finish_step(s), previous = error;
         error = distance(s, room, iteration > MAX_ITERATIONS / 2);
