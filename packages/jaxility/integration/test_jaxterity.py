@@ -1,11 +1,15 @@
 """The real Jaxterity package. Run by `nox -s jaxterity`, since it pins JAX 0.9."""
 
-import jaxterity.zoo
+import warnings
+
 import mujoco
 import numpy as np
 import pytest
 
 import jaxility
+
+with warnings.catch_warnings(action="ignore"):  # its dependencies warn as they load
+    import jaxterity.zoo
 
 
 def test_a_calibrated_robot_reaches_the_binary_and_heads_the_chain(tmp_path, monkeypatch):
