@@ -1,0 +1,15 @@
+"""Write the scalar JAX program, and let its jaxtyping annotations vectorise it."""
+
+from typing import TYPE_CHECKING
+
+from ironwood._distribute import distribute
+from ironwood._errors import IronwoodError
+from ironwood._explain import explain
+from ironwood._vectorize import vectorize
+
+if TYPE_CHECKING:
+    from typing import Annotated as Extend
+else:
+    from ironwood._extend import Extend
+
+__all__ = ["Extend", "IronwoodError", "distribute", "explain", "vectorize"]

@@ -1,0 +1,101 @@
+"""Runs a case over a batch: axis by axis, or flattened and in chunks."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from ironwood._dimensions import Axes
+
+type Results = tuple[list[Any], list[Any]]
+"""Arrays that carry the batch, and arrays that are shared."""
+type Case = Callable[..., Results]
+type Flat = Callable[[list[Any], list[Any]], Results]
+"""A function of arrays that have one leading batch axis, and of arrays that it gets whole."""
+
+
+def nested(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes) -> Results:
+    """One `vmap` for each batch axis. No array is mapped along an axis that it lacks."""
+    arrays = list(arrays)
+    in_axes: list[list[int | None]] = [[None] * len(arrays) for _ in batch]
+    for i, prefix in enumerate(prefixes):
+        start = len(batch) - len(prefix)
+        stretched = [axis for axis, size in enumerate(prefix) if size != batch[start + axis]]
+        if stretched:
+            arrays[i] = lax.squeeze(arrays[i], stretched)
+        for axis in range(len(prefix)):
+            if axis not in stretched:
+                in_axes[start + axis][i] = 0
+    for axes in reversed(in_axes):
+        case = jax.vmap(case, tuple(axes), (0, None))
+    return case(*arrays)
+
+
+class Flattened(NamedTuple):
+    function: Flat
+    rows: list[Any]
+    whole: list[Any]
+
+
+def flatten(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes) -> Flattened:
+    """The same problem with one batch axis.
+
+    An array that has only some of the batch's axes stays whole, and each case looks its part up by
+    number. Broadcasting it first would take the memory that chunks are meant to save.
+    """
+    size = math.prod(batch)
+    full = [i for i, prefix in enumerate(prefixes) if prefix and math.prod(prefix) == size]
+    rest = [i for i in range(len(arrays)) if i not in full]
+    rows = [arrays[i].reshape(size, *arrays[i].shape[len(prefixes[i]) :]) for i in full]
+    if any(prefixes[i] for i in rest):
+        rows.append(jnp.arange(size))
+
+    def one(row: list[Any], whole: list[Any]) -> Results:
+        given = dict(zip(full, row, strict=False))
+        for i, array in zip(rest, whole, strict=True):
+            given[i] = _part(array, prefixes[i], batch, row[-1]) if prefixes[i] else array
+        return case(*(given[i] for i in range(len(given))))
+
+    return Flattened(jax.vmap(one, (0, None), (0, None)), rows, [arrays[i] for i in rest])
+
+
+def _part(array: Any, prefix: Axes, batch: Axes, number: Any) -> Any:
+    """What case `number` of `batch` sees of an array whose own batch is `prefix`."""
+    return array[
+        tuple(
+            number // math.prod(batch[axis + 1 :]) % size if size > 1 else 0
+            for axis, size in enumerate(prefix, len(batch) - len(prefix))
+        )
+    ]
+
+
+def chunked(function: Flat, size: int) -> Flat:
+    """`function`, on at most `size` rows at a time."""
+    # Without recomputation, a gradient would keep the intermediates of every chunk.
+    in_loop = jax.checkpoint(function, prevent_cse=False)
+
+    def run(rows: list[Any], whole: list[Any]) -> Results:
+        count, extra = divmod(len(rows[0]), size)
+        if len(rows[0]) <= size:
+            return function(rows, whole)
+        cut = count * size
+        has_shared = False
+
+        def step(_: None, chunk: list[Any]) -> tuple[None, list[Any]]:
+            nonlocal has_shared
+            mapped, shared = in_loop(chunk, whole)
+            has_shared = bool(shared)
+            return None, mapped
+
+        chunks = [row[:cut].reshape(count, size, *row.shape[1:]) for row in rows]
+        mapped = [y.reshape(cut, *y.shape[2:]) for y in lax.scan(step, None, chunks)[1]]
+        if not extra and not has_shared:
+            return mapped, []
+        # Shared results come from the last rows, even if there are none: the loop would stack them.
+        last, shared = jax.checkpoint(function)([row[cut:] for row in rows], whole)
+        return [lax.concatenate(pair, 0) for pair in zip(mapped, last, strict=True)], shared
+
+    return run

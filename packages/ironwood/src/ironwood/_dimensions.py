@@ -1,0 +1,227 @@
+"""Splits each array's shape into batch and body axes, and checks the named ones."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import jaxtyping
+import numpy as np
+
+from ironwood._errors import IronwoodError
+from ironwood._extend import is_variadic
+from ironwood._leaves import Leaf
+from ironwood._specs import Shape
+
+type Axes = tuple[int, ...]
+
+
+class Dim(NamedTuple):
+    name: str
+    """Empty for an axis that matches anything; otherwise a name, a number or an expression."""
+    stretches: bool
+    variadic: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def _dim(text: str) -> Dim:
+    core = text.partition("=")[2] if text.count("=") == 1 else text
+    name = core.lstrip("#*_?")
+    marks = text[: len(text) - len(text.lstrip("#*_?"))] + core[: len(core) - len(name)]
+    free = name == "..." or "_" in marks or "?" in marks
+    return Dim("" if free else name, "#" in marks, is_variadic(text))
+
+
+@dataclass(frozen=True, slots=True)
+class Reading:
+    """An array as one annotation sees it."""
+
+    leaf: Leaf
+    spec: Shape | None
+    dims: tuple[Dim, ...]
+
+    @property
+    def mapped(self) -> bool:
+        return self.spec is not None and bool(self.spec.prefix)
+
+    @property
+    def batch(self) -> Axes:
+        shape: Axes = self.leaf.value.shape
+        return shape[: len(shape) - len(self.dims)] if self.mapped else ()
+
+    @property
+    def body(self) -> Axes:
+        return tuple(self.leaf.value.shape[len(self.batch) :])
+
+    @property
+    def least_rank(self) -> int:
+        return sum(not dim.variadic for dim in self.dims)
+
+    def rank_fits(self) -> bool:
+        rank: int = self.leaf.value.ndim
+        if self.mapped or self.least_rank < len(self.dims):
+            return rank >= self.least_rank
+        return rank == self.least_rank
+
+    def sizes(self) -> list[tuple[Dim, int | Axes]]:
+        sizes: list[int | Axes] = list(self.body)
+        for start, dim in enumerate(self.dims):
+            if dim.variadic:
+                stop = start + len(sizes) - self.least_rank
+                sizes[start:stop] = [self.body[start:stop]]
+        return list(zip(self.dims, sizes, strict=True))
+
+    def __str__(self) -> str:
+        axes = [axis for option in self.leaf.options[:1] for axis in option.axes]
+        spec = self.spec or (f'extended by "{" ".join(axes)}"' if axes else "not annotated")
+        return f"`{self.leaf.path}` ({spec}, shape {self.leaf.value.shape})"
+
+
+def read(leaf: Leaf) -> Reading:
+    """How `leaf` is annotated. Of a union, the member that its type and shape fit."""
+    shapes = [option for option in leaf.options if isinstance(option, Shape)]
+    if not shapes:
+        return Reading(leaf, None, tuple(map(_dim, (*leaf.options[0].axes, "..."))))
+    readings = [_reading(leaf, shape) for shape in shapes]
+    if all((r.mapped, r.dims) == (readings[0].mapped, readings[0].dims) for r in readings[1:]):
+        return readings[0]
+    fitting = [reading for reading in readings if _could_fit(reading)]
+    fitting = [reading for reading in fitting if _dtype_fits(reading)] or fitting
+    if len({reading.batch for reading in fitting}) == 1:
+        return max(fitting, key=lambda reading: reading.mapped)
+    members = " and ".join(dict.fromkeys(str(r.spec) for r in fitting or readings))
+    raise IronwoodError(
+        f"`{leaf.path}` has shape {leaf.value.shape}, which fits "
+        + (
+            f"each of {members}, with different axes mapped. Keep one of them."
+            if fitting
+            else f"none of {members}."
+        )
+    )
+
+
+def is_key(array: Any) -> bool:
+    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def _reading(leaf: Leaf, spec: Shape) -> Reading:
+    """A typed PRNG key lacks the last axis of a raw one; either may stand for the other."""
+    dims, dtype = spec.dims, leaf.value.dtype
+    kind = spec.annotation.dtype
+    if is_key(leaf.value):
+        raw = kind in (jaxtyping.UInt32, jaxtyping.UInt)
+        if kind is not jaxtyping.Key and dims and (raw or dims[-1] == "key"):
+            dims = dims[:-1]
+    elif kind is jaxtyping.Key and dtype == np.uint32:
+        dims = (*dims, "_")
+    return Reading(leaf, spec, tuple(map(_dim, (*spec.axes, *dims))))
+
+
+def _could_fit(reading: Reading) -> bool:
+    return reading.rank_fits() and all(
+        not dim.name.isdigit() or size == int(dim.name) or (dim.stretches and size == 1)
+        for dim, size in reading.sizes()
+    )
+
+
+def _dtype_fits(reading: Reading) -> bool:
+    assert reading.spec is not None
+    probe = jax.ShapeDtypeStruct((), reading.leaf.value.dtype)
+    return isinstance(probe, _of_any_shape(reading.spec.annotation.dtype))
+
+
+@functools.cache
+def _of_any_shape(kind: Any) -> Any:
+    return kind[Any, "..."]
+
+
+def batch_shape(readings: Sequence[Reading]) -> Axes:
+    """The shape that the batch prefixes broadcast to."""
+    owners: dict[int, Reading] = {}
+    sizes: dict[int, int] = {}
+    for reading in readings:
+        for axis, size in enumerate(reversed(reading.batch)):
+            if sizes.get(axis, 1) == 1:
+                sizes[axis], owners[axis] = size, reading
+            elif size not in (1, sizes[axis]):
+                raise IronwoodError(
+                    f"the batch {reading.batch} of {reading} does not broadcast with the batch "
+                    f"{owners[axis].batch} of {owners[axis]}. Counted from the right, batch axes "
+                    f"must be equal or 1."
+                )
+    return tuple(reversed(sizes.values()))
+
+
+@dataclass(frozen=True, slots=True)
+class Dimensions:
+    """The size of each named axis in one call, and the array that gave it."""
+
+    arguments: Mapping[str, Any]
+    bound: dict[str, tuple[int | Axes, Reading]]
+
+    def copy(self) -> "Dimensions":
+        return replace(self, bound=dict(self.bound))
+
+    def check(self, readings: Sequence[Reading]) -> None:
+        """Bind the names that are new, and raise at the first disagreement."""
+        prefixes = {_dim(r.spec.prefix[0]).name for r in readings if r.spec and r.mapped}
+        expressions = []
+        for reading in readings:
+            if not reading.rank_fits():
+                bound = (
+                    "at least " if reading.mapped or reading.least_rank < len(reading.dims) else ""
+                )
+                raise IronwoodError(
+                    f"{reading} has rank {reading.leaf.value.ndim}, but its annotation needs "
+                    f"{bound}{reading.least_rank}. Only a leading `*batch` marks mapped axes."
+                )
+            for dim, size in reading.sizes():
+                if not dim.name or (dim.stretches and size == 1):
+                    continue
+                if dim.variadic and dim.name in prefixes:
+                    raise IronwoodError(
+                        f"{reading} has `*{dim.name}` after another axis, where it is not mapped, "
+                        f"though it is the batch elsewhere. Move it to the front, or rename it."
+                    )
+                if dim.name.isidentifier():
+                    self._bind(dim, size, reading)
+                else:
+                    expressions.append((dim.name, size, reading))
+        for expression, size, reading in expressions:
+            self._compare(expression, size, reading)
+
+    def _bind(self, dim: Dim, size: int | Axes, reading: Reading) -> None:
+        name = "*" * dim.variadic + dim.name
+        if dim.variadic and dim.stretches:
+            return
+        expected, origin = self.bound.setdefault(name, (size, reading))
+        if size != expected:
+            raise IronwoodError(
+                f"{reading} has {name}={size}, but {origin} has {name}={expected}. Make the sizes "
+                f"agree, or give the axes different names."
+            )
+
+    def _compare(self, expression: str, size: int | Axes, reading: Reading) -> None:
+        if expression.isdigit():
+            if size != int(expression):
+                raise IronwoodError(
+                    f"{reading} has an axis of size {size} where its annotation fixes {expression}."
+                )
+            return
+        sizes = {name: size for name, (size, _) in self.bound.items()}
+        try:  # as jaxtyping defines it: `{...}` reads the arguments, the rest reads other axes
+            code = compile(eval(f"f{expression!r}", dict(self.arguments)), "<axis>", "eval")
+            expected = eval(code, sizes)
+        except Exception as error:
+            raise IronwoodError(
+                f"the axis `{expression}` of {reading} cannot be computed ({error}). It may use "
+                f"the names of other axes, and arguments in braces."
+            ) from None
+        if size != expected:
+            used = [(name, *self.bound[name]) for name in code.co_names if name in self.bound]
+            origins = "".join(f"; {origin} has {name}={size}" for name, size, origin in used)
+            raise IronwoodError(
+                f"{reading} has an axis of size {size} where {expression} is {expected}{origins}."
+            )

@@ -1,0 +1,85 @@
+"""`Extend[T, "axis"]`, written out as annotations that any type checker can read."""
+
+import functools
+import operator
+import types
+import typing
+from dataclasses import dataclass
+from typing import Annotated, Any, TypeAliasType, get_args, get_origin
+
+import jaxtyping
+
+from ironwood._errors import IronwoodError
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    """The `Annotated` metadata that extends a type whose annotations cannot be rewritten."""
+
+    name: str
+
+
+class Extend:
+    """`Extend[T, "item"]` is `T` with an axis `item` after the batch prefix of each array in it.
+
+    The new axis belongs to the body: `Extend[Unit, "unit"]` gives it all the units of one case.
+    """
+
+    def __class_getitem__(cls, item: Any) -> Any:
+        match item:
+            case (annotation, str(axis)) if len(axis.split()) == 1 and not is_variadic(axis):
+                return _extend(annotation, axis.strip(), ())
+        raise IronwoodError(
+            f'Extend takes a type and the name of one axis, as in Extend[Unit, "unit"]; '
+            f"got {item!r}."
+        )
+
+
+def _extend(annotation: Any, axis: str, aliases: tuple[TypeAliasType, ...]) -> Any:
+    origin, args = get_origin(annotation), get_args(annotation)
+    if annotation in (None, types.NoneType, ..., bool, int, float, complex, str):
+        return annotation
+    if is_shaped(annotation):
+        prefix, dims = split(annotation.dim_str)
+        return annotation.dtype[annotation.array_type, " ".join((*prefix, axis, *dims))]
+    if is_pytree(annotation):
+        leaf = _extend(annotation.leaftype, axis, aliases)
+        pytree: Any = jaxtyping.PyTree
+        return pytree[leaf, annotation.structure] if annotation.structure else pytree[leaf]
+    if isinstance(annotation, TypeAliasType) and annotation not in aliases:
+        try:
+            return _extend(annotation.__value__, axis, (*aliases, annotation))
+        except NameError:  # it names something defined later
+            pass
+    elif is_union(annotation):
+        return functools.reduce(operator.or_, (_extend(arg, axis, aliases) for arg in args))
+    elif args and getattr(origin, "__module__", None) in _CONTAINERS and origin not in _CALLS:
+        return types.GenericAlias(origin, tuple(_extend(arg, axis, aliases) for arg in args))
+    return Annotated[annotation, Axis(axis)]
+
+
+_CONTAINERS = ("builtins", "collections", "collections.abc")
+_CALLS = (type, get_origin(typing.Callable))
+
+
+def is_shaped(annotation: Any) -> bool:
+    return isinstance(annotation, type) and hasattr(annotation, "dim_str")
+
+
+def is_pytree(annotation: Any) -> bool:
+    return isinstance(annotation, type(jaxtyping.PyTree)) and hasattr(annotation, "leaftype")
+
+
+def is_union(annotation: Any) -> bool:
+    return get_origin(annotation) in (typing.Union, types.UnionType)
+
+
+def is_variadic(dim: str) -> bool:
+    return dim.strip() == "..." or dim.strip().rpartition("=")[2].lstrip("#_?").startswith("*")
+
+
+def split(dim_str: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """A jaxtyping shape's leading variadic, if it has one, and the axes that follow."""
+    dims = tuple(dim_str.split())
+    cut = 1 if dims and is_variadic(dims[0]) else 0
+    return dims[:cut], dims[cut:]

@@ -1,0 +1,248 @@
+"""Walks a value beside its annotation, to find the arrays and the annotation of each."""
+
+import dataclasses
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ironwood import _dataclasses, _specs
+from ironwood._errors import IronwoodError
+from ironwood._specs import (
+    FREE,
+    Bare,
+    Each,
+    Either,
+    Free,
+    Plain,
+    Record,
+    Row,
+    Shape,
+    Spec,
+    Tree,
+    Unreadable,
+    extend,
+)
+
+type Build = Callable[[Sequence[Any]], Any]
+"""Makes a value again, from replacements for all the leaves that its `Walk` found."""
+
+_NUMBERS = (bool, int, float, complex, np.number, np.bool_)
+
+
+@dataclass(slots=True)
+class Leaf:
+    path: str
+    value: Any
+    options: list[Spec]
+    kept_by: type | None = None
+    """The batched dataclass or NamedTuple around it, in which a shared leaf stays shared."""
+
+
+class Walk:
+    """Collects the arrays of arguments or, with `result`, of what the body returned."""
+
+    def __init__(self, *, result: bool = False) -> None:
+        self.leaves: list[Leaf] = []
+        self.static: list[tuple[str, Any]] = []
+        self._result = result
+        self._open: set[int] = set()
+
+    def visit(self, value: Any, spec: Spec, path: str, in_record: bool = False) -> Build:
+        options = _specs.options(spec)
+        if _is_array(value):
+            return self._leaf(value, options, path)
+        if isinstance(value, _NUMBERS):
+            if self._stands_for_array(value, options, in_record):
+                return self._leaf(value, options, path)
+        elif node := _open(value):
+            return self._node(value, node, options, path, in_record)
+        elif value is not None and _demands_batch(options):
+            raise _mismatch(path, value, options)
+        self.static.append((path, value))
+        return lambda _: value
+
+    def _stands_for_array(self, number: Any, options: list[Spec], in_record: bool) -> bool:
+        if any(isinstance(option, Plain) and isinstance(number, option.cls) for option in options):
+            return False
+        if any(isinstance(option, (Shape, Bare)) for option in options):
+            return True
+        return self._result and not in_record and not any(isinstance(o, Plain) for o in options)
+
+    def _leaf(self, value: Any, options: list[Spec], path: str) -> Build:
+        _require_readable(path, options)
+        if not any(isinstance(option, (Shape, Bare, Free, Plain)) for option in options):
+            raise _mismatch(path, value, options)
+        if not isinstance(value, (jax.Array, jax.ShapeDtypeStruct)):
+            value = jnp.asarray(value)  # a NumPy array cannot be indexed by a mapped one
+        position = len(self.leaves)
+        self.leaves.append(Leaf(path, value, options))
+        return lambda leaves: leaves[position]
+
+    def _node(
+        self, value: Any, node: "_Node", options: list[Spec], path: str, in_record: bool
+    ) -> Build:
+        if id(value) in self._open:
+            raise IronwoodError(f"`{path}` contains itself. Pass a structure without cycles.")
+        cls: type = type(value)
+        record = _specs.is_record(cls)
+        fitting = _fitting(options, value, len(node.children))
+        if not fitting and any(isinstance(option, Shape) for option in options) and not record:
+            raise _mismatch(path, value, options)
+        first, builds, batched = len(self.leaves), [], False
+        self._open.add(id(value))
+        for index, (key, label, child) in enumerate(node.children):
+            specs = [_child(option, value, index, key) for option in fitting or [FREE]]
+            spec = specs[0] if len(specs) == 1 else Either(tuple(dict.fromkeys(specs)))
+            batched = batched or (record and self._result and _specs.declares_batch(spec))
+            builds.append(self.visit(child, spec, path + label, in_record or record))
+        self._open.remove(id(value))
+        found = self.leaves[first:]
+        if not found:
+            return lambda _: value
+        # A record describes itself, unless the annotation that we cannot read adds an axis.
+        _require_readable(path, [o for o in options if not record or "Extend" in _text(o)])
+        if not fitting and not all(isinstance(option, (Plain, Unreadable)) for option in options):
+            raise _mismatch(path, value, options)
+        if record:
+            _dataclasses.register(cls)
+            if batched or (self._result and any(map(_has_prefix, found))):
+                for leaf in found:
+                    leaf.kept_by = leaf.kept_by or cls
+        return lambda leaves: node.close([build(leaves) for build in builds])
+
+
+class _Node(typing.NamedTuple):
+    children: list[tuple[Any, str, Any]]
+    """Each child's key or attribute name, its step in a path, and the child."""
+    close: Callable[[list[Any]], Any]
+
+
+def _open(value: Any) -> _Node | None:
+    """One level of a container, or None for anything else."""
+    cls = type(value)
+    if dataclasses.is_dataclass(cls):
+        items = _dataclasses.attributes(value)
+        static = [
+            (name, items.pop(name)) for name in items.keys() & _dataclasses.marked_static(cls)
+        ]
+        return _Node(
+            [(name, f".{name}", child) for name, child in items.items()],
+            lambda new: _dataclasses.assemble(cls, [*zip(items, new, strict=True), *static]),
+        )
+    if cls is dict:  # JAX would sort the keys
+        children = [(key, f"[{key!r}]", child) for key, child in value.items()]
+        keys = list(value)
+        return _Node(children, lambda new: dict(zip(keys, new, strict=True)))
+    if value is None or not jax.tree_util.is_tree_node(cls):
+        return None
+    root = iter([False])  # only the first value that JAX asks about is opened
+    structure: Any
+    pairs, structure = jax.tree.flatten_with_path(value, is_leaf=lambda _: next(root, True))
+    return _Node(
+        [(getattr(k, "name", getattr(k, "key", None)), str(k), child) for (k,), child in pairs],
+        structure.unflatten,
+    )
+
+
+def _fitting(options: list[Spec], value: Any, length: int) -> list[Spec]:
+    """The options that describe a container, leaving out vague ones if there is an exact one."""
+    record, mapping = _specs.is_record(type(value)), isinstance(value, Mapping)
+    exact: list[Spec] = []
+    vague: list[Spec] = []
+    for option in options:
+        match option:
+            case Record(cls) if typing.is_typeddict(cls):
+                exact += [option] * mapping
+            case Record(cls):
+                if isinstance(value, cls):
+                    exact.append(option)
+                elif record:
+                    vague.append(option)
+            case Each(keyed=keyed) if keyed == mapping:
+                exact.append(option)
+            case Row(items) if isinstance(value, (tuple, list)) and len(items) == length:
+                exact.append(option)
+            case Free() | Bare() | Tree():
+                vague.append(option)
+    return exact or vague
+
+
+def _child(option: Spec, parent: Any, index: int, key: Any) -> Spec:
+    cls: type = type(parent)
+    given: Spec | None = None
+    args: tuple[Spec, ...] = ()
+    match option:
+        case Each(item):
+            given = item
+        case Row(items):
+            given = items[index]
+        case Tree(leaf):
+            given = Tree(leaf)
+        case Record() if typing.is_typeddict(option.cls):
+            given = _specs.fields(option.cls, option.args).get(key)
+        case Record() if option.cls is cls:
+            args = option.args
+        case Record() if option.args and isinstance(parent, option.cls):
+            given = _specs.fields(option.cls, option.args).get(key)
+    own = _specs.fields(cls, args).get(key) if isinstance(key, str) else None
+    return extend(Either((own, given)) if own and given else own or given or FREE, option.axes)
+
+
+def _is_array(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.dtype.kind not in "OSUTMm" and value.dtype.names is None
+    return isinstance(value, (jax.Array, jax.ShapeDtypeStruct))
+
+
+def _has_prefix(leaf: Leaf) -> bool:
+    return any(isinstance(option, Shape) and option.prefix for option in leaf.options)
+
+
+def _demands_batch(options: list[Spec]) -> bool:
+    """Whether an object that we cannot open stands where mapped arrays should."""
+    given = [option for option in options if getattr(option, "cls", None) is not type(None)]
+    return bool(given) and all(
+        not isinstance(option, Tree) and _specs.declares_batch(option) for option in given
+    )
+
+
+def _text(option: Spec) -> str:
+    return option.text if isinstance(option, Unreadable) else ""
+
+
+def _require_readable(path: str, options: list[Spec]) -> None:
+    for option in options:
+        if isinstance(option, Unreadable):
+            raise IronwoodError(
+                f"the annotation of `{path}`, {option.text!r}, cannot be evaluated "
+                f"({option.reason}), so it is unknown whether its arrays are mapped. Define or "
+                f"import its names at module level, outside `if TYPE_CHECKING`."
+            )
+
+
+def _mismatch(path: str, value: Any, options: list[Spec]) -> IronwoodError:
+    got = "an array" if _is_array(value) else f"a {type(value).__name__}"
+    if isinstance(value, (tuple, list)):
+        got += f" of {len(value)}"
+    expected = " or ".join(dict.fromkeys(map(_describe, options)))
+    return IronwoodError(
+        f"`{path}` is {got}, but is annotated as {expected}. Convert it, or change the annotation."
+    )
+
+
+def _describe(option: Spec) -> str:
+    match option:
+        case Record(cls) | Plain(cls):
+            return cls.__name__
+        case Row(items):
+            return f"a tuple of {len(items)}"
+        case Each(keyed=keyed):
+            return "a mapping" if keyed else "a sequence"
+        case Shape():
+            return str(option)
+    return "an array"

@@ -1,0 +1,123 @@
+"""The decorator."""
+
+import dataclasses
+import functools
+import operator
+import types
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import Any, overload
+
+from ironwood import _dataclasses
+from ironwood._call import Body, Call
+from ironwood._errors import IronwoodError
+from ironwood._run import run
+from ironwood._specs import Record
+
+observer: ContextVar[Callable[[Call], None] | None] = ContextVar("observer", default=None)
+"""Told of each call, so that `explain` sees the vectorised functions that a body calls."""
+
+
+@overload
+def vectorize[**P, R](
+    function: Callable[P, R], /, *, shard_axis: str | None = None, chunk_size: int | None = None
+) -> Callable[P, R]: ...
+@overload
+def vectorize[**P, R](
+    *, shard_axis: str | None = None, chunk_size: int | None = None
+) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def vectorize(
+    function: Any = None, /, *, shard_axis: str | None = None, chunk_size: int | None = None
+) -> Any:
+    """Map a function of one case over the batch axes that its annotations mark.
+
+    A leading `*batch`, `*#batch` or `...` in a jaxtyping annotation marks mapped axes, on arguments
+    and on the fields of dataclasses in them. Batch shapes broadcast, other arrays are shared, and
+    results get the batch shape back. Plain dataclasses are registered as pytrees.
+
+    Args:
+        function: the body, which sees one case.
+        shard_axis: an axis of the current mesh to spread the cases over.
+        chunk_size: the most cases that a device computes at once.
+    """
+    if shard_axis is not None and not (isinstance(shard_axis, str) and shard_axis):
+        raise IronwoodError(f"shard_axis must be the name of a mesh axis; got {shard_axis!r}.")
+    if chunk_size is not None:
+        whole = hasattr(chunk_size, "__index__") and not isinstance(chunk_size, bool)
+        if not whole or chunk_size < 1:
+            raise IronwoodError(f"chunk_size must be a positive integer; got {chunk_size!r}.")
+        chunk_size = operator.index(chunk_size)
+    decorate = functools.partial(vectorize, shard_axis=shard_axis, chunk_size=chunk_size)
+    if function is None:
+        return decorate
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(decorate(function.__func__))
+    if not callable(function):
+        raise IronwoodError(
+            f"vectorize takes a function; got {function!r}. Give options by keyword, as in "
+            f'`@vectorize(shard_axis="data")`.'
+        )
+    return Vectorized(function, shard_axis, chunk_size)
+
+
+class Vectorized:
+    """A vectorised function.
+
+    `jit` flattens its arguments before it calls us, so their dataclasses must be pytrees by then.
+    Those that did not exist at decoration are registered when `jit` reads `__wrapped__`, or when a
+    method is looked up. A plain function would notice neither.
+    """
+
+    # Slots keep these out of the `__dict__` that `functools.wraps` copies to other wrappers.
+    __slots__ = ("__dict__", "__weakref__", "_owners", "body", "chunk_size", "shard_axis")
+
+    def __init__(
+        self, function: Callable[..., Any], shard_axis: str | None, chunk_size: int | None
+    ) -> None:
+        self.body, self.shard_axis, self.chunk_size = Body(function), shard_axis, chunk_size
+        self._owners: set[type] = set()
+        self.__name__ = self.__qualname__ = self.body.name
+        for name in functools.WRAPPER_ASSIGNMENTS:
+            if hasattr(function, name):
+                setattr(self, name, getattr(function, name))
+        self.body.register()
+
+    @property
+    def __wrapped__(self) -> Callable[..., Any]:
+        self.body.register()
+        return self.body.function
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if owner is not None and owner not in self._owners and dataclasses.is_dataclass(owner):
+            self._owners.add(owner)
+            _dataclasses.register_reachable(Record(owner))
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        call = Call(self.body, args, kwargs)
+        if observe := observer.get():
+            observe(call)
+        return run(call, self.shard_axis, self.chunk_size)
+
+    def __reduce__(self) -> str:
+        return self.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<vectorized function {self.__qualname__}>"
+
+
+def resolve(
+    function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Vectorized, tuple[Any, ...], dict[str, Any]]:
+    """The vectorised function under methods, partials and decorators, and all its arguments."""
+    if isinstance(function, Vectorized):
+        return function, args, kwargs
+    if isinstance(function, functools.partial):
+        return resolve(function.func, (*function.args, *args), function.keywords | kwargs)
+    if hasattr(function, "__self__") and hasattr(function, "__func__"):
+        return resolve(function.__func__, (function.__self__, *args), kwargs)
+    if hasattr(function, "__wrapped__"):
+        return resolve(function.__wrapped__, args, kwargs)
+    if isinstance(method := getattr(function, "__call__", None), types.MethodType):  # noqa: B004
+        return resolve(method, args, kwargs)
+    raise IronwoodError(f"expected a function decorated with `@vectorize`; got {function!r}.")
