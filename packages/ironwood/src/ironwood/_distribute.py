@@ -25,7 +25,7 @@ def distribute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tu
     """
     vectorized, all_args, all_kwargs = resolve(function, args, kwargs)
     body, axis = vectorized.body, vectorized.shard_axis
-    with jax.set_mesh(None):  # under a mesh, NumPy arrays would be taken to be replicated
+    with jax.set_mesh(None):  # or NumPy arrays would be copied to every device
         call = Call(body, all_args, all_kwargs)
     with body.blamed():
         if axis is None:

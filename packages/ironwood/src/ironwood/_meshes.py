@@ -1,7 +1,10 @@
 """Spreads a flat batch over a mesh axis, and keeps shardings that are part of a type in order."""
 
 import math
+import os
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -13,6 +16,7 @@ from ironwood._errors import IronwoodError
 
 type Layout = tuple[Any, ...]
 """The Explicit mesh axes, or None, over which each batch axis is split."""
+_LIBRARIES = tuple(f"{Path(file).parent}{os.sep}" for file in (__file__, jax.__file__))
 
 
 def mesh_with(axis: str) -> AbstractMesh:
@@ -54,11 +58,15 @@ def layout(arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes) -> Layo
 
 def align(array: Any, prefix: Axes, batch: Axes, target: Layout) -> Any:
     """Split the batch axes of `array` as `target` does, since `vmap` needs its inputs to agree."""
-    if not prefix:
-        return array
     start = len(batch) - len(prefix)
     parts = [target[i] if size == batch[i] else None for i, size in enumerate(prefix, start)]
-    return place(array, (*parts, *_parts(array)[len(prefix) :]))
+    return place(array, (*parts, *_apart(_parts(array)[len(prefix) :], target)))
+
+
+def _apart(parts: Layout, target: Layout) -> Layout:
+    """`parts` without the mesh axes that split the batch, as each can split only one axis."""
+    taken = set(jax.tree.leaves(target))
+    return tuple(part if taken.isdisjoint(jax.tree.leaves(part)) else None for part in parts)
 
 
 def place(array: Any, leading: Layout = ()) -> Any:
@@ -92,7 +100,7 @@ def unflatten(array: Any, batch: Axes, target: Layout) -> Any:
     else:
         spec = PartitionSpec(parts[0], *(None,) * (len(batch) - 1), *parts[1:])
         array = jax.lax.reshape(array, shape, out_sharding=spec)
-    return place(array, (*target, *parts[1:]))
+    return place(array, (*target, *_apart(parts[1:], target)))
 
 
 def sharded(function: Flat, axis: str, rows: list[Any], whole: list[Any]) -> Results:
@@ -109,7 +117,17 @@ def sharded(function: Flat, axis: str, rows: list[Any], whole: list[Any]) -> Res
     except NotImplementedError:
         if not mesh.explicit_axes:
             raise
-    return _by_type(function, axis, rows, whole)
+    try:
+        return _by_type(function, axis, rows, whole)
+    except Exception:  # JAX cannot type every loop and gather so; a fault of the body's recurs
+        results = function([place(row) for row in rows], whole)
+    warnings.warn(
+        f"every device computes the whole batch instead of its part of {axis!r}, because the body "
+        f"closes over an array on an Explicit mesh. Pass that array as an argument.",
+        skip_file_prefixes=_LIBRARIES,
+        stacklevel=2,
+    )
+    return results
 
 
 def _by_type(function: Flat, axis: str, rows: list[Any], whole: list[Any]) -> Results:

@@ -28,12 +28,16 @@ def count(mesh: jax.sharding.Mesh) -> int:
 
 
 def is_local(array: Any) -> bool:
-    return not isinstance(array, jax.core.Tracer) and array.is_fully_addressable
+    """Whether this process holds all of `array`. One made under a mesh is called replicated."""
+    if isinstance(array, jax.core.Tracer):
+        return False
+    return bool(array.is_fully_addressable or array.is_fully_replicated)
 
 
 def to_host(array: Any) -> Any:
     """The contents of a local array, or the words of a key."""
     with jax.set_mesh(None):
+        array = array if array.is_fully_addressable else array.addressable_data(0)
         return np.asarray(jax.random.key_data(array) if is_key(array) else array)
 
 
