@@ -36,7 +36,7 @@ def test_a_shared_leaf_is_never_copied(chunk_size):
 
 
 def wide(x: Float[Array, "*batch d"], y: Float[Array, "*batch d"]):
-    return jnp.tanh(jnp.tanh(jnp.outer(x, y)) @ jnp.outer(y, x)).sum()
+    return jnp.sort(jnp.sin(jnp.outer(x, y)), axis=0)[1].sum()
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, lambda f: jax.grad(lambda *xs: f(*xs).sum())])

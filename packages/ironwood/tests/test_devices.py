@@ -14,7 +14,7 @@ def environment(devices):
 
 
 def test_on_four_devices():
-    command = [sys.executable, "-m", "pytest", "-qn0", "-pno:cacheprovider", "four_devices.py"]
+    command = [sys.executable, "-m", "pytest", "-n0", "-pno:cacheprovider", "four_devices.py"]
     done = subprocess.run(command, cwd=HERE, env=environment(4), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 

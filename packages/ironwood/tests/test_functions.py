@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import abc
 import functools
 import inspect
 import pickle
@@ -104,7 +105,11 @@ def test_methods():
         def size(x: Rows):
             return x.sum()
 
-    class Linear(eqx.Module):
+    class Layer(eqx.Module):
+        @abc.abstractmethod
+        def __call__(self, x): ...
+
+    class Linear(Layer):
         w: Array
 
         @vectorize

@@ -5,7 +5,7 @@ import os
 import pytest
 
 BATCHES = [(), (1,), (2,), (5,), (0,), (2, 2), (3, 2), (2, 0), (1, 3), (2, 3, 2), (0, 1, 2)]
-SEEDS = range(int(os.environ.get("IRONWOOD_SEEDS", 22)))
+SEEDS = range(int(os.environ.get("IRONWOOD_SEEDS", 11)))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

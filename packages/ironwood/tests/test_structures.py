@@ -86,6 +86,34 @@ def test_a_shared_field_survives_control_flow_that_leaves_it_alone():
     assert_array_equal(out.physics.gain, X[1], strict=True)
 
 
+def test_the_error_names_the_one_field_that_varies():
+    @vectorize
+    def step(state: State, which: int):
+        return replace(state, clock=[state.x[0] if i == which else jnp.ones(()) for i in range(3)])
+
+    for which in range(3):
+        with pytest.raises(IronwoodError, match=rf"`result.clock\[{which}\]`"):
+            step(State(X, Physics(X[0]), None), which)
+
+
+def test_an_ordinary_class_cannot_hide_a_batch():
+    class Holder:
+        def __init__(self, x):
+            self.x = x
+
+    class Annotated(Holder):
+        x: Rows
+
+    @vectorize
+    def f(x: Rows, holder):
+        return Holder(x + holder.x)
+
+    with pytest.raises(IronwoodError, match=r"`holder`.*Make it a dataclass"):
+        f(X, Annotated(X))
+    with pytest.raises(IronwoodError, match=r"`result`.*Make it a dataclass"):
+        f(X, Holder(X))
+
+
 def test_the_bodys_own_errors_pass_through():
     @vectorize
     def step(state: State):
@@ -158,7 +186,7 @@ def test_values_that_are_not_arrays_stay_static_under_jit():
     assert_allclose(f(job), X[:, :1] ** 2)
     job.scale = jnp.float32(3)
     assert jax.grad(lambda job: f(job).sum())(job).scale == 45
-    assert jax.vmap(f)(replace(job, scale=jnp.arange(3.0))).shape == (3, 3, 1)
+    assert jax.vmap(f)(replace(job, scale=jnp.arange(3.0))).shape == (3, 1)
 
 
 def test_a_class_keeps_its_own_registration():

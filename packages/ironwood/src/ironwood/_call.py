@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import jax
+
 from ironwood import _dataclasses, _dimensions, _specs
 from ironwood._dimensions import Dimensions, Reading
 from ironwood._errors import IronwoodError
@@ -21,11 +23,11 @@ class Body:
         self.function = function
         self.signature = inspect.signature(function)
         definition = _definition(function)
-        scope = Scope(definition)
+        self.scope = Scope(definition)
 
         def read(annotation: Any) -> Spec:
             absent = annotation is inspect.Signature.empty
-            return FREE if absent else _specs.read(annotation, scope, {})
+            return FREE if absent else _specs.read(annotation, self.scope, {})
 
         self.result = read(self.signature.return_annotation)
         self.parameters: dict[str, Spec] = {}
@@ -37,12 +39,12 @@ class Body:
         self.name: str = getattr(definition, "__name__", type(definition).__name__)
         code = getattr(definition, "__code__", None)
         self.place = f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
-        self._unregistered = [*self.parameters.values(), self.result]
+        self.unregistered = [*self.parameters.values(), self.result]
 
     def register(self) -> None:
         """Make pytrees of the dataclasses it names, as far as they are defined by now."""
-        self._unregistered = [
-            spec for spec in self._unregistered if not _dataclasses.register_reachable(spec)
+        self.unregistered = [
+            spec for spec in self.unregistered if not _dataclasses.register_reachable(spec)
         ]
 
     @contextmanager
@@ -105,6 +107,7 @@ class Call:
         walk = Walk(result=True)
         with self.body.blamed():
             self._build = walk.visit(result, self.body.result, "result")
+            self._require_no_hidden_arrays(walk.static)
             readings = [_dimensions.read(leaf) for leaf in walk.leaves]
             for reading in readings:
                 if reading.rank_fits() and reading.batch:
@@ -124,6 +127,16 @@ class Call:
             [output.reading.leaf.value for output in self.outputs if not output.shared],
             [output.reading.leaf.value for output in self.computed_shared()],
         )
+
+    def _require_no_hidden_arrays(self, static: list[tuple[str, Any]]) -> None:
+        given = {id(value) for _, value in self.static}
+        for path, value in static:
+            inside = () if id(value) in given else getattr(value, "__dict__", {}).values()
+            if any(isinstance(item, jax.core.Tracer) for item in inside):
+                raise IronwoodError(
+                    f"`{path}` is a {type(value).__name__}, whose arrays cannot be reached to "
+                    f"batch them. Make it a dataclass or a pytree."
+                )
 
     def computed_shared(self) -> list[Output]:
         return [output for output in self.outputs or () if output.shared and output.source is None]

@@ -109,12 +109,12 @@ def is_key(array: Any) -> bool:
 def _reading(leaf: Leaf, spec: Shape) -> Reading:
     """A typed PRNG key lacks the last axis of a raw one; either may stand for the other."""
     dims, dtype = spec.dims, leaf.value.dtype
-    kind = spec.annotation.dtype
+    typed = spec.annotation.dtypes == jaxtyping.Key.dtypes
     if is_key(leaf.value):
-        raw = kind in (jaxtyping.UInt32, jaxtyping.UInt)
-        if kind is not jaxtyping.Key and dims and (raw or dims[-1] == "key"):
+        raw = spec.annotation.dtypes in (jaxtyping.UInt32.dtypes, jaxtyping.UInt.dtypes)
+        if not typed and dims and (raw or dims[-1] == "key"):
             dims = dims[:-1]
-    elif kind is jaxtyping.Key and dtype == np.uint32:
+    elif typed and dtype == np.uint32:
         dims = (*dims, "_")
     return Reading(leaf, spec, tuple(map(_dim, (*spec.axes, *dims))))
 
@@ -128,13 +128,8 @@ def _could_fit(reading: Reading) -> bool:
 
 def _dtype_fits(reading: Reading) -> bool:
     assert reading.spec is not None
-    probe = jax.ShapeDtypeStruct((), reading.leaf.value.dtype)
-    return isinstance(probe, _of_any_shape(reading.spec.annotation.dtype))
-
-
-@functools.cache
-def _of_any_shape(kind: Any) -> Any:
-    return kind[Any, "..."]
+    allowed = reading.spec.annotation.dtypes
+    return not isinstance(allowed, tuple) or reading.leaf.value.dtype.type.__name__ in allowed
 
 
 def batch_shape(readings: Sequence[Reading]) -> Axes:

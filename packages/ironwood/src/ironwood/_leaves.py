@@ -63,6 +63,11 @@ class Walk:
             return self._node(value, node, options, path, in_record)
         elif value is not None and _demands_batch(options):
             raise _mismatch(path, value, options)
+        elif _specs.declares_batch(Record(type(value))):
+            raise IronwoodError(
+                f"`{path}` is a {type(value).__name__}, which annotates batch axes but cannot be "
+                f"taken apart. Make it a dataclass."
+            )
         self.static.append((path, value))
         return lambda _: value
 

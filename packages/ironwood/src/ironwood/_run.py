@@ -1,5 +1,6 @@
 """Chooses how a call runs over its batch."""
 
+import bisect
 import math
 from typing import Any
 
@@ -64,16 +65,23 @@ def require_shared_results(call: Call) -> None:
         )
         for reading, array in zip(call.inputs, call.arrays, strict=True)
     ]
-    for i, output in enumerate(call.computed_shared() if call.batch else ()):
+    outputs = call.computed_shared() if call.batch else []
+
+    def vary(count: int) -> bool:
+        """Whether any of the first `count` does."""
         try:
-            jax.eval_shape(jax.vmap(lambda *xs, i=i: call.case(*xs)[1][i], in_axes, None), *shapes)
+            jax.eval_shape(jax.vmap(lambda *xs: call.case(*xs)[1][:count], in_axes, None), *shapes)
         except ValueError:
-            if call.outputs is None:  # the body failed, not `vmap`
-                return
-            owner = getattr(output.reading.leaf.kept_by, "__name__", "")
-            with call.body.blamed():
-                raise IronwoodError(
-                    f"{output.reading} is a shared field of the batched {owner}, but the body "
-                    f"computes it from mapped values. Start its annotation with `*batch`, or "
-                    f"compute it from shared values only."
-                ) from None
+            return call.outputs is not None  # or the body failed, not `vmap`
+        return False
+
+    if not outputs or not vary(len(outputs)):
+        return
+    reading = outputs[bisect.bisect_left(range(1, len(outputs)), True, key=vary)].reading
+    owner = getattr(reading.leaf.kept_by, "__name__", "")
+    with call.body.blamed():
+        raise IronwoodError(
+            f"{reading} is a shared field of the batched {owner}, but the body computes it from "
+            f"mapped values. Start its annotation with `*batch`, or compute it from shared values "
+            f"only."
+        )

@@ -17,7 +17,7 @@ class Scope:
 
     def __init__(self, owner: Any) -> None:
         module = sys.modules.get(getattr(owner, "__module__", None) or "")
-        self._globals: dict[str, Any] = getattr(owner, "__globals__", vars(module or sys))
+        self.globals: dict[str, Any] = getattr(owner, "__globals__", vars(module or sys))
         self._qualname: str = getattr(owner, "__qualname__", "")
         self._own = {param.__name__: param for param in getattr(owner, "__type_params__", ())}
         if isinstance(owner, type):
@@ -27,16 +27,16 @@ class Scope:
     def evaluate(self, text: str) -> Any:
         """The value of an annotation, as `typing.get_type_hints` would compute it."""
         try:
-            return eval(text, self._globals, ChainMap(self._own, self._locals))
+            return eval(text, self.globals, ChainMap(self._own, self._locals))
         except NameError:
             self._locals = self._enclosing() | self._locals
-            return eval(text, self._globals, ChainMap(self._own, self._locals))
+            return eval(text, self.globals, ChainMap(self._own, self._locals))
 
     def _enclosing(self) -> dict[str, Any]:
         names: dict[str, Any] = {}
         for frame in _stack() if "." in self._qualname else ():
             inside = self._qualname.startswith(frame.f_code.co_qualname + ".")
-            if inside and frame.f_globals is self._globals:
+            if inside and frame.f_globals is self.globals:
                 names = _types(frame.f_locals) | names
         return names
 

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, overload
 
-from ironwood import _dataclasses
 from ironwood._call import Body, Call
 from ironwood._errors import IronwoodError
 from ironwood._run import run
@@ -87,11 +86,19 @@ class Vectorized:
         self.body.register()
         return self.body.function
 
+    @property
+    def __globals__(self) -> dict[str, Any]:
+        """Where `jaxtyped` evaluates string annotations."""
+        return self.body.scope.globals
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if owner is not None and owner not in self._owners and dataclasses.is_dataclass(owner):
             self._owners.add(owner)
-            _dataclasses.register_reachable(Record(owner))
-        return self if instance is None else types.MethodType(self, instance)
+            self.body.unregistered.append(Record(owner))
+        if instance is None:  # the class may be half made, and about to register itself
+            return self
+        self.body.register()
+        return types.MethodType(self, instance)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(self.body, args, kwargs)
