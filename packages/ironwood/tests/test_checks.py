@@ -123,18 +123,19 @@ def test_other_misuse():
 checked = jaxtyped(typechecker=beartype)
 
 
+@checked
+@dataclass
+class Unit:
+    xy: Float[Array, "*batch 2"]
+    kind: Int[Array, "*batch"]
+
+
 @pytest.mark.parametrize(
     "decorate",
     [lambda f: checked(vectorize(f)), lambda f: vectorize(checked(f))],
     ids=["outside", "inside"],
 )
 def test_with_jaxtyped(decorate):
-    @checked
-    @dataclass
-    class Unit:
-        xy: Float[Array, "*batch 2"]
-        kind: Int[Array, "*batch"]
-
     @decorate
     def f(
         units: Extend[Unit, "unit"], gains: Extend[list[Float[Array, "*batch"]], "unit"]

@@ -29,9 +29,15 @@ def nested(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: A
         for axis in range(len(prefix)):
             if axis not in stretched:
                 in_axes[start + axis][i] = 0
+    mapped = [i for i, prefix in enumerate(prefixes) if prefix]
+
+    def one(*parts: Any) -> Results:
+        given = dict(zip(mapped, parts, strict=True))
+        return case(*(given.get(i, array) for i, array in enumerate(arrays)))
+
     for axes in reversed(in_axes):
-        case = jax.vmap(case, tuple(axes), (0, None))
-    return case(*arrays)
+        one = jax.vmap(one, tuple(axes[i] for i in mapped), (0, None))
+    return one(*(arrays[i] for i in mapped))
 
 
 class Flattened(NamedTuple):

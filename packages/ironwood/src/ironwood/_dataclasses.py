@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterable
+import operator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -12,18 +13,25 @@ from jax.tree_util import GetAttrKey
 from ironwood import _specs
 from ironwood._specs import Bare, Record, Shape, Spec, Unreadable
 
+type _Layout = tuple[tuple[str, ...], tuple[Any, ...]]
+"""The names of the traced attributes, and the static ones with their values."""
+
 
 def attributes(instance: Any) -> dict[str, Any]:
     """The fields that are set, and whatever else `__post_init__` stored."""
-    cls = type(instance)
-    names = [field.name for field in dataclasses.fields(cls) if hasattr(instance, field.name)]
-    found = {name: getattr(instance, name) for name in names}
+    cls: type = type(instance)
+    found = {name: getattr(instance, name) for name in _names(cls) if hasattr(instance, name)}
     for name in sorted(getattr(instance, "__dict__", {}).keys() - found.keys()):
         # A cached value belongs to the batch it was computed on, not to one case of it.
         cached = isinstance(getattr(cls, name, None), functools.cached_property)
         if not cached and name != "__orig_class__":
             found[name] = vars(instance)[name]
     return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(cls: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls))
 
 
 def assemble(cls: type, items: Iterable[tuple[str, Any]]) -> Any:
@@ -65,8 +73,25 @@ def _register_subclasses(cls: type) -> None:
 
 def register(cls: type) -> None:
     """Make a dataclass a pytree, unless it is one."""
-    if dataclasses.is_dataclass(cls) and not jax.tree_util.is_tree_node(cls):
-        jax.tree_util.register_pytree_with_keys(cls, _flatten, functools.partial(_unflatten, cls))
+    if not dataclasses.is_dataclass(cls) or jax.tree_util.is_tree_node(cls):
+        return
+    unflatten = functools.partial(_unflatten, cls)
+    jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, unflatten, _flattener(cls))
+
+
+def _flattener(cls: type) -> Callable[[Any], tuple[Iterable[Any], _Layout]]:
+    """`jit` flattens on every call, so a class that holds only arrays gets a short cut."""
+    names = _names(cls)
+    if len(names) < 2 or _array_fields(cls) - marked_static(cls) != set(names):
+        return _flatten
+    values, expected, layout = operator.attrgetter(*names), set(names), (names, ())
+
+    def flatten(instance: Any) -> tuple[Iterable[Any], _Layout]:
+        if getattr(instance, "__dict__", {}).keys() == expected:
+            return values(instance), layout
+        return _flatten(instance)
+
+    return flatten
 
 
 def _array_fields(cls: type) -> frozenset[str]:
@@ -77,23 +102,28 @@ def _names_array(spec: Spec) -> bool:
     return any(isinstance(option, (Shape, Bare)) for option in _specs.reachable(spec))
 
 
-_always_traced = functools.lru_cache(maxsize=4096)(_array_fields)
-type _Layout = tuple[tuple[str, ...], tuple[Any, ...]]
+@functools.lru_cache(maxsize=4096)
+def _traced_and_static(cls: type) -> tuple[frozenset[str], frozenset[str]]:
+    """The fields that are always traced, and those that never are. Others go by their value."""
+    return _array_fields(cls) - marked_static(cls), marked_static(cls)
 
 
-def _flatten(instance: Any) -> tuple[list[tuple[GetAttrKey, Any]], _Layout]:
+def _flatten(instance: Any) -> tuple[Iterable[Any], _Layout]:
     cls: type = type(instance)
-    traced, static = _always_traced(cls), marked_static(cls)
-    children, constants = [], []
-    for name, value in attributes(instance).items():
-        if name in static or name not in traced:
-            # Flattened, so that a list changed in place is not mistaken for the one `jit` saw.
-            leaves, structure = _flatten_through_dataclasses(value)
-            if name in static or all(map(_is_constant, leaves)):
-                constants.append((name, structure, tuple(leaves), tuple(map(type, leaves))))
-                continue
-        children.append((GetAttrKey(name), value))
-    return children, (tuple(key.name for key, _ in children), tuple(constants))
+    traced, static = _traced_and_static(cls)
+    children, constants = attributes(instance), []
+    for name in sorted(children.keys() - traced):
+        # Flattened, so that a list changed in place is not mistaken for the one `jit` saw.
+        leaves, structure = _flatten_through_dataclasses(children[name])
+        if name in static or all(map(_is_constant, leaves)):
+            constants.append((name, structure, tuple(leaves), tuple(map(type, leaves))))
+            del children[name]
+    return children.values(), (tuple(children), tuple(constants))
+
+
+def _flatten_with_keys(instance: Any) -> tuple[list[tuple[GetAttrKey, Any]], _Layout]:
+    children, layout = _flatten(instance)
+    return list(zip(map(GetAttrKey, layout[0]), children, strict=True)), layout
 
 
 def _unflatten(cls: type, layout: _Layout, children: Iterable[Any]) -> Any:

@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
-import jaxtyping
 import numpy as np
 
 from ironwood._errors import IronwoodError
@@ -34,33 +32,26 @@ def _dim(text: str) -> Dim:
     return Dim("" if free else name, "#" in marks, is_variadic(text))
 
 
-@dataclass(frozen=True, slots=True)
+@functools.lru_cache(maxsize=4096)
+def _dims(texts: tuple[str, ...]) -> tuple[tuple[Dim, ...], int]:
+    """The axes, and the least rank that has them."""
+    dims = tuple(map(_dim, texts))
+    return dims, sum(not dim.variadic for dim in dims)
+
+
 class Reading:
     """An array as one annotation sees it."""
 
-    leaf: Leaf
-    spec: Shape | None
-    dims: tuple[Dim, ...]
-
-    @property
-    def mapped(self) -> bool:
-        return self.spec is not None and bool(self.spec.prefix)
-
-    @property
-    def batch(self) -> Axes:
-        shape: Axes = self.leaf.value.shape
-        return shape[: len(shape) - len(self.dims)] if self.mapped else ()
-
-    @property
-    def body(self) -> Axes:
-        return tuple(self.leaf.value.shape[len(self.batch) :])
-
-    @property
-    def least_rank(self) -> int:
-        return sum(not dim.variadic for dim in self.dims)
+    def __init__(self, leaf: Leaf, spec: Shape | None, dims: tuple[str, ...]) -> None:
+        self.leaf, self.spec = leaf, spec
+        self.dims, self.least_rank = _dims(dims)
+        self.mapped = spec is not None and bool(spec.prefix)
+        shape: Axes = leaf.value.shape
+        cut = max(len(shape) - len(dims), 0) if self.mapped else 0
+        self.batch, self.body = shape[:cut], shape[cut:]
 
     def rank_fits(self) -> bool:
-        rank: int = self.leaf.value.ndim
+        rank = len(self.batch) + len(self.body)
         if self.mapped or self.least_rank < len(self.dims):
             return rank >= self.least_rank
         return rank == self.least_rank
@@ -83,7 +74,7 @@ def read(leaf: Leaf) -> Reading:
     """How `leaf` is annotated. Of a union, the member that its type and shape fit."""
     shapes = [option for option in leaf.options if isinstance(option, Shape)]
     if not shapes:
-        return Reading(leaf, None, tuple(map(_dim, (*leaf.options[0].axes, "..."))))
+        return Reading(leaf, None, (*leaf.options[0].axes, "..."))
     readings = [_reading(leaf, shape) for shape in shapes]
     if all((r.mapped, r.dims) == (readings[0].mapped, readings[0].dims) for r in readings[1:]):
         return readings[0]
@@ -103,20 +94,20 @@ def read(leaf: Leaf) -> Reading:
 
 
 def is_key(array: Any) -> bool:
-    return jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+    return array.dtype.type is jax.dtypes.prng_key
 
 
 def _reading(leaf: Leaf, spec: Shape) -> Reading:
     """A typed PRNG key lacks the last axis of a raw one; either may stand for the other."""
     dims, dtype = spec.dims, leaf.value.dtype
-    typed = spec.annotation.dtypes == jaxtyping.Key.dtypes
+    typed = spec.annotation.dtypes == ("prng_key",)
     if is_key(leaf.value):
-        raw = spec.annotation.dtypes in (jaxtyping.UInt32.dtypes, jaxtyping.UInt.dtypes)
+        raw = spec.annotation.dtypes == ("uint32",)
         if not typed and dims and (raw or dims[-1] == "key"):
             dims = dims[:-1]
     elif typed and dtype == np.uint32:
         dims = (*dims, "_")
-    return Reading(leaf, spec, tuple(map(_dim, (*spec.axes, *dims))))
+    return Reading(leaf, spec, (*spec.axes, *dims))
 
 
 def _could_fit(reading: Reading) -> bool:

@@ -82,7 +82,7 @@ class Walk:
         _require_readable(path, options)
         if not any(isinstance(option, (Shape, Bare, Free, Plain)) for option in options):
             raise _mismatch(path, value, options)
-        if not isinstance(value, (jax.Array, jax.ShapeDtypeStruct)):
+        if isinstance(value, (np.ndarray, *_NUMBERS)):
             value = jnp.asarray(value)  # a NumPy array cannot be indexed by a mapped one
         position = len(self.leaves)
         self.leaves.append(Leaf(path, value, options))

@@ -19,7 +19,8 @@ class Scope:
         module = sys.modules.get(getattr(owner, "__module__", None) or "")
         self.globals: dict[str, Any] = getattr(owner, "__globals__", vars(module or sys))
         self._qualname: str = getattr(owner, "__qualname__", "")
-        self._own = {param.__name__: param for param in getattr(owner, "__type_params__", ())}
+        params = getattr(owner, "__type_params__", ())  # a descriptor, on the type of functions
+        self._own = {param.__name__: param for param in params} if type(params) is tuple else {}
         if isinstance(owner, type):
             self._own = {owner.__name__: owner, **_types(vars(owner)), **self._own}
         self._locals = self._enclosing()

@@ -183,7 +183,7 @@ def options(spec: Spec) -> list[Spec]:
 @functools.lru_cache(maxsize=4096)
 def fields(cls: type, args: tuple[Spec, ...] = ()) -> dict[str, Spec]:
     """The spec of each attribute that `cls` annotates or inherits."""
-    bound = {cls: dict(zip(getattr(cls, "__parameters__", ()), args, strict=False))}
+    bound = {cls: dict(zip(getattr(cls, "__parameters__", ()), args, strict=False))} if args else {}
     found: dict[str, Spec] = {}
     for owner in cls.__mro__:
         scope, given = _scope(owner), bound.get(owner, {})
