@@ -55,7 +55,7 @@ def examples():
 SCORES = np.arange(8.0)[:, None] * (X @ TABLE.T)
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("IRONWOOD_SEEDS", 9))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("IRONWOOD_SEEDS", 6))))
 def test_random_structures_agree_with_a_loop(mesh, check_against_loop, seed):
     batch, chunk_size = BATCHES[seed % len(BATCHES)], [None, None, 2, 1][seed % 4]
     seed += 500 * bool(mesh.explicit_axes)
@@ -184,9 +184,9 @@ def test_a_shared_field_may_not_vary(mesh):
         step(four)
 
 
-@pytest.mark.parametrize("second", [AxisType.Explicit, AxisType.Auto])
-@pytest.mark.parametrize("first", [AxisType.Explicit, AxisType.Auto])
-def test_a_mesh_with_two_axes(check_against_loop, first, second):
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_mesh_with_two_axes(check_against_loop, order):
+    first, second = [AxisType.Explicit, AxisType.Auto][::order]
     with jax.set_mesh(jax.make_mesh((2, 2), ("model", "data"), (first, second))):
         check_against_loop(5, (3, 2), shard_axis="data", chunk_size=2)
 

@@ -1,4 +1,7 @@
-"""Random structures and batch shapes agree with a Python loop, in values and gradients."""
+"""Random structures and batch shapes agree with a Python loop, in values and gradients.
+
+Set IRONWOOD_SEEDS to try more of them, here and in four_devices.py.
+"""
 
 import os
 

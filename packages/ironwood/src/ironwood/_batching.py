@@ -102,6 +102,8 @@ def chunked(function: Flat, size: int) -> Flat:
             return mapped, []
         # Shared results come from the last rows, even if there are none: the loop would stack them.
         last, shared = jax.checkpoint(function)([row[cut:] for row in rows], whole)
-        return [lax.concatenate(pair, 0) for pair in zip(mapped, last, strict=True)], shared
+        if extra:  # joining an empty array here crashes XLA in JAX 0.11
+            mapped = [lax.concatenate(pair, 0) for pair in zip(mapped, last, strict=True)]
+        return mapped, shared
 
     return run

@@ -115,7 +115,7 @@ def _flatten(instance: Any) -> tuple[Iterable[Any], _Layout]:
     for name in sorted(children.keys() - traced):
         # Flattened, so that a list changed in place is not mistaken for the one `jit` saw.
         leaves, structure = _flatten_through_dataclasses(children[name])
-        if name in static or all(map(_is_constant, leaves)):
+        if name in static or (leaves and all(map(_is_constant, leaves))):
             constants.append((name, structure, tuple(leaves), tuple(map(type, leaves))))
             del children[name]
     return children.values(), (tuple(children), tuple(constants))
