@@ -1,0 +1,148 @@
+"""Taking dataclasses apart, putting them together, and making plain ones pytrees."""
+
+import dataclasses
+import functools
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import jax
+import numpy as np
+from jax.tree_util import GetAttrKey
+
+from ironwood import _specs
+from ironwood._specs import Bare, Record, Shape, Spec, Unreadable
+
+type _Layout = tuple[tuple[str, ...], tuple[Any, ...]]
+"""The names of the traced attributes, and the static ones with their values."""
+
+
+def attributes(instance: Any) -> dict[str, Any]:
+    """The fields that are set, and whatever else `__post_init__` stored."""
+    cls: type = type(instance)
+    found = {name: getattr(instance, name) for name in _names(cls) if hasattr(instance, name)}
+    for name in sorted(getattr(instance, "__dict__", {}).keys() - found.keys()):
+        # A cached value belongs to the batch it was computed on, not to one case of it.
+        cached = isinstance(getattr(cls, name, None), functools.cached_property)
+        if not cached and name != "__orig_class__":
+            found[name] = vars(instance)[name]
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
+def _names(cls: type) -> tuple[str, ...]:
+    return tuple(field.name for field in dataclasses.fields(cls))
+
+
+def assemble(cls: type, items: Iterable[tuple[str, Any]]) -> Any:
+    """An instance made without `__init__`, so that `__post_init__` does not run a second time."""
+    instance: Any = object.__new__(cls)
+    for name, value in items:
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+@functools.lru_cache(maxsize=4096)
+def marked_static(cls: type) -> frozenset[str]:
+    """The fields declared static in the way of JAX and Equinox, or of Flax."""
+    return frozenset(
+        field.name
+        for field in dataclasses.fields(cls)
+        if field.metadata.get("static") or not field.metadata.get("pytree_node", True)
+    )
+
+
+def register_reachable(spec: Spec) -> bool:
+    """Register the dataclasses that `spec` names; return whether all of it could be read."""
+    complete = True
+    for option in _specs.reachable(spec):
+        complete &= not isinstance(option, Unreadable)
+        if isinstance(option, Record):
+            register(option.cls)
+            if _array_fields(option.cls):
+                _register_subclasses(option.cls)
+    return complete
+
+
+def _register_subclasses(cls: type) -> None:
+    subclasses: list[type] = cls.__subclasses__()
+    for subclass in subclasses:
+        register(subclass)
+        _register_subclasses(subclass)
+
+
+def register(cls: type) -> None:
+    """Make a dataclass a pytree, unless it is one."""
+    if not dataclasses.is_dataclass(cls) or jax.tree_util.is_tree_node(cls):
+        return
+    unflatten = functools.partial(_unflatten, cls)
+    jax.tree_util.register_pytree_with_keys(cls, _flatten_with_keys, unflatten, _flattener(cls))
+
+
+def _flattener(cls: type) -> Callable[[Any], tuple[Iterable[Any], _Layout]]:
+    """`jit` flattens on every call, so a class that holds only arrays gets a short cut."""
+    names = _names(cls)
+    if len(names) < 2 or _array_fields(cls) - marked_static(cls) != set(names):
+        return _flatten
+    values, expected, layout = operator.attrgetter(*names), set(names), (names, ())
+
+    def flatten(instance: Any) -> tuple[Iterable[Any], _Layout]:
+        if getattr(instance, "__dict__", {}).keys() == expected:
+            return values(instance), layout
+        return _flatten(instance)
+
+    return flatten
+
+
+def _array_fields(cls: type) -> frozenset[str]:
+    return frozenset(name for name, spec in _specs.fields(cls).items() if _names_array(spec))
+
+
+def _names_array(spec: Spec) -> bool:
+    return any(isinstance(option, (Shape, Bare)) for option in _specs.reachable(spec))
+
+
+@functools.lru_cache(maxsize=4096)
+def _traced_and_static(cls: type) -> tuple[frozenset[str], frozenset[str]]:
+    """The fields that are always traced, and those that never are. Others go by their value."""
+    return _array_fields(cls) - marked_static(cls), marked_static(cls)
+
+
+def _flatten(instance: Any) -> tuple[Iterable[Any], _Layout]:
+    cls: type = type(instance)
+    traced, static = _traced_and_static(cls)
+    children, constants = attributes(instance), []
+    for name in sorted(children.keys() - traced):
+        # Flattened, so that a list changed in place is not mistaken for the one `jit` saw.
+        leaves, structure = _flatten_through_dataclasses(children[name])
+        if name in static or (leaves and all(map(_is_constant, leaves))):
+            constants.append((name, structure, tuple(leaves), tuple(map(type, leaves))))
+            del children[name]
+    return children.values(), (tuple(children), tuple(constants))
+
+
+def _flatten_with_keys(instance: Any) -> tuple[list[tuple[GetAttrKey, Any]], _Layout]:
+    children, layout = _flatten(instance)
+    return list(zip(map(GetAttrKey, layout[0]), children, strict=True)), layout
+
+
+def _unflatten(cls: type, layout: _Layout, children: Iterable[Any]) -> Any:
+    names, constants = layout
+    static = [(name, structure.unflatten(leaves)) for name, structure, leaves, _ in constants]
+    return assemble(cls, [*zip(names, children, strict=True), *static])
+
+
+def _flatten_through_dataclasses(value: Any) -> tuple[list[Any], Any]:
+    leaves, structure = jax.tree.flatten(value)
+    for cls in {type(leaf) for leaf in leaves}:
+        if dataclasses.is_dataclass(cls):
+            register(cls)
+            return _flatten_through_dataclasses(value)
+    return leaves, structure
+
+
+def _is_constant(leaf: Any) -> bool:
+    """Neither an array, nor one of the stand-ins that JAX puts in an array's place."""
+    if isinstance(leaf, (jax.Array, np.ndarray)) or type(leaf) is object:
+        return False
+    return callable(leaf) or type(leaf).__module__.partition(".")[0] not in ("jax", "jaxlib")
