@@ -54,6 +54,29 @@ def test_variadic_parameters_and_partials():
     assert_allclose(vectorize(functools.partial(body, 2))(X, X, self=X), 6 * X.sum(1))
 
 
+def test_arguments_bound_before_decoration_are_mapped():
+    def dot(x: Rows, y: Rows):
+        return (x * y).sum()
+
+    class Methods:
+        def dot(self, y: Rows):
+            return dot(self.x, y)
+
+        def __call__(self, y: Rows):
+            return dot(self.x, y)
+
+    @dataclass
+    class Plain(Methods):
+        x: Rows
+
+    class Module(Methods, eqx.Module):
+        x: Rows
+
+    for bound in (functools.partial(dot, X), Plain(X).dot, Plain(X), Module(X).dot, Module(X)):
+        for f in (vectorize(bound), jax.jit(vectorize(bound, chunk_size=2))):
+            assert_allclose(f(X), [row @ row for row in X])
+
+
 @vectorize
 def early(late: Late):
     return late.x.sum()

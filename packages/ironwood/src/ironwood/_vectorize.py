@@ -11,7 +11,7 @@ from typing import Any, overload
 from ironwood._call import Body, Call
 from ironwood._errors import IronwoodError
 from ironwood._run import run
-from ironwood._specs import Record
+from ironwood._specs import Record, declares_batch
 
 observer: ContextVar[Callable[[Call], None] | None] = ContextVar("observer", default=None)
 """Told of each call, so that `explain` sees the vectorised functions that a body calls."""
@@ -56,7 +56,20 @@ def vectorize(
             f"vectorize takes a function; got {function!r}. Give options by keyword, as in "
             f'`@vectorize(shard_axis="data")`.'
         )
+    # What a callable has bound is missing from its signature, and would reach each case whole.
+    if isinstance(function, functools.partial) and function.args:
+        return functools.partial(decorate(function.func), *function.args, **function.keywords)
+    if method := _method_of_batch(function):
+        return types.MethodType(decorate(method.__func__), method.__self__)
     return Vectorized(function, shard_axis, chunk_size)
+
+
+def _method_of_batch(function: Any) -> Any:
+    """The bound method that calling `function` runs, if its `self` has mapped fields."""
+    for method in (function, function.__call__):
+        if hasattr(method, "__self__") and hasattr(method, "__func__"):
+            return method if declares_batch(Record(type(method.__self__))) else None
+    return None
 
 
 class Vectorized:
