@@ -162,6 +162,22 @@ def test_post_init_runs_once_and_its_attributes_are_kept():
         assert_allclose(g(scaled), 2 * (X[:, 0] + X.sum(1) + 1 + X[:, 2]))
 
 
+def test_a_lookalike_with_no_batch_is_refused():
+    @dataclass
+    class Cases:
+        x: Rows
+
+    class Lookalike(NamedTuple):
+        x: Array
+
+    @vectorize
+    def total(cases: Cases):
+        return cases.x.sum()
+
+    with pytest.raises(IronwoodError, match=r"`cases` is a Lookalike.*annotated as Cases"):
+        total(Lookalike(X))
+
+
 def test_values_that_are_not_arrays_stay_static_under_jit():
     @dataclass
     class Mode:

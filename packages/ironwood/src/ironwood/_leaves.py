@@ -166,7 +166,7 @@ def _fitting(options: list[Spec], value: Any, length: int) -> list[Spec]:
             case Record(cls):
                 if isinstance(value, cls):
                     exact.append(option)
-                elif record:
+                elif record and _can_stand_in(type(value), option):
                     vague.append(option)
             case Each(keyed=keyed) if keyed == mapping:
                 exact.append(option)
@@ -175,6 +175,11 @@ def _fitting(options: list[Spec], value: Any, length: int) -> list[Spec]:
             case Free() | Bare() | Tree():
                 vague.append(option)
     return exact or vague
+
+
+def _can_stand_in(cls: type, annotated: Record) -> bool:
+    """A record is read by its own annotations, so one with no batch would lose the expected one."""
+    return _specs.declares_batch(Record(cls)) or not _specs.declares_batch(annotated)
 
 
 def _child(option: Spec, parent: Any, index: int, key: Any) -> Spec:
