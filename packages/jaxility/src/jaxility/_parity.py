@@ -7,7 +7,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxility import _checks
 from jaxility._checks import Array
@@ -15,7 +14,7 @@ from jaxility._errors import JaxilityError
 from jaxility.lowering._lower import scope
 from jaxility.runtime._controller import Controller
 from jaxility.templates._model import jax_jacobian
-from jaxility.templates._problem import Problem
+from jaxility.templates._problem import Problem, stage_weight
 
 POINTS, _NUDGES, _MOST_LOST = 48, 2, 0.02
 
@@ -109,12 +108,11 @@ def _compiled(problem: Problem, controller: Controller, point: Array) -> Array:
 def _terms(problem: Problem, x: Any, u: Any, p: Any) -> Any:
     """The first stage's cost and constraints, under the build's own settings."""
     x_ref, u_ref = jnp.asarray(problem.x_ref, x.dtype), jnp.asarray(problem.u_ref, x.dtype)
-    errors, values, weights = jnp.append(x - x_ref, u - u_ref), x[:0], [problem.Q, problem.R]
+    errors, values = jnp.append(x - x_ref, u - u_ref), x[:0]
     if terms := problem.terms:
         last_u = jnp.clip(u_ref, problem.u_min, problem.u_max)[: terms.memory]
         errors, values = terms.in_jax(x, last_u, u, p, x_ref, u_ref)
-        weights += [cost.weight for cost in terms.costs.values()]
-    return jnp.append(problem.model.dt / 2 * errors @ block_diag(*weights) @ errors, values)
+    return jnp.append(problem.model.dt / 2 * errors @ stage_weight(problem) @ errors, values)
 
 
 def _row_names(problem: Problem) -> list[str]:

@@ -13,6 +13,7 @@ from jaxility._scenario import Demand, Scenario
 from jaxility.bench._trace import counting
 from jaxility.hil._protocol import TimedStep
 from jaxility.hil._site import Site, connect, find_site
+from jaxility.runtime._library import SOLVED
 from jaxility.simulation._loop import Simulation, schedule_for, simulate
 
 
@@ -65,7 +66,7 @@ def benchmark(
         repeats = _checks.integer("repeats", repeats, 1, 10_000)
     run = simulate(artifact, scenario)
     if not run.ok:
-        failure = next((s for s in run.status if s not in ("ok", "max_iterations")), "not finite")
+        failure = next((s for s in run.status if s not in SOLVED), "not finite")
         raise JaxilityError(
             f"the closed loop fails ({failure}), so its times would mislead. See `simulate`."
         )
@@ -136,7 +137,7 @@ def _count_by_trace(artifact: Artifact, site: Site, inputs: list[tuple[Array, De
 def _check_replay(steps: list[TimedStep], run: Simulation) -> None:
     """A step that fails early is quick, and must not pass for a fast one."""
     for cycle, (step, status) in enumerate(zip(steps, run.status, strict=True)):
-        if step.status not in ("ok", "max_iterations", status):
+        if step.status not in (*SOLVED, status):
             raise JaxilityError(
                 f"at cycle {cycle} the target says {step.status} and the host {status}; see `hil`"
             )

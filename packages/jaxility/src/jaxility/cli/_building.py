@@ -13,6 +13,7 @@ from jaxility.bench._benchmark import measure
 from jaxility.cli._options import read_options
 from jaxility.cli._report import Report, progress, table
 from jaxility.hil._site import find_site
+from jaxility.runtime._library import SOLVED
 from jaxility.targets._host import find_target, why_not_here
 from jaxility.zoo._preset import Preset
 
@@ -148,9 +149,7 @@ def _loop_rows(artifact: Artifact, run: Simulation) -> list[tuple[str, str]]:
 def _loop_failure(run: Simulation) -> str | None:
     if run.ok:
         return None
-    failed = (
-        f"step {k} is {s}" for k, s in enumerate(run.status) if s not in ("ok", "max_iterations")
-    )
+    failed = (f"step {k} is {s}" for k, s in enumerate(run.status) if s not in SOLVED)
     return f"the closed loop failed: {next(failed, 'its last state is not finite')}"
 
 

@@ -18,6 +18,8 @@ STATUSES = (
     *("ok", "max_iterations", "infeasible", "invalid_state", "diverged"),
     *("factorisation_failed", "qp_failed", "bad_argument", "not_initialised"),
 )
+SOLVED = ("ok", "max_iterations")
+"""The statuses that do not fail a closed loop."""
 _ALIGNMENT = 64
 
 _loaded: dict[bytes, ctypes.CDLL] = {}

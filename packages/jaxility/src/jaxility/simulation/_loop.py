@@ -8,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxility import _checks
 from jaxility._artifact import Artifact, host_controller
@@ -21,7 +20,8 @@ from jaxility.manifest._records import Manifest
 from jaxility.robot import ArticulatedRobot
 from jaxility.robot._robot import sample_map
 from jaxility.runtime._controller import Step
-from jaxility.templates import Problem
+from jaxility.runtime._library import SOLVED
+from jaxility.templates._problem import Problem, stage_weight
 from jaxility.zoo._preset import Preset
 
 
@@ -45,7 +45,7 @@ class Simulation:
     @property
     def ok(self) -> bool:
         """Whether the plant stayed finite, and every step was solved or merely ran out of time."""
-        return set(self.status) <= {"ok", "max_iterations"} and bool(np.isfinite(self.x).all())
+        return set(self.status) <= set(SOLVED) and bool(np.isfinite(self.x).all())
 
     def plot(self, path: PathLike) -> Path:
         """Draw the states and inputs, with their references and bounds: PNG, SVG or PDF."""
@@ -94,7 +94,7 @@ def close_loop(
 
 
 def _score(problem: Problem, schedule: Schedule, x: Array, u: Array) -> tuple[float, float]:
-    steps, terms, weights = len(u), problem.terms, [problem.Q, problem.R]
+    steps, terms = len(u), problem.terms
     x_ref, u_ref = schedule.x_ref[:steps], schedule.u_ref[:steps]
     errors, passed = np.hstack([x[:-1] - x_ref, u - u_ref]), [problem.x_min - x, x - problem.x_max]
     if terms and steps:
@@ -103,13 +103,12 @@ def _score(problem: Problem, schedule: Schedule, x: Array, u: Array) -> tuple[fl
         arguments = x[:-1], last_u[:, : terms.memory], u, p, x_ref, u_ref
         results = terms.lowered.function.map(steps)(*(rows.T for rows in arguments))
         errors, values = (result.full().T for result in results)
-        weights += [cost.weight for cost in terms.costs.values()]
         for constraint in terms.constraints.values():
             own, values = np.split(values, [len(constraint.lower)], axis=1)
             passed += (
                 [] if constraint.terminal else [constraint.lower - own, own - constraint.upper]
             )
-    cost = problem.model.dt / 2 * np.sum(errors @ block_diag(*weights) * errors) if steps else 0
+    cost = problem.model.dt / 2 * np.sum(errors @ stage_weight(problem) * errors) if steps else 0
     return float(cost), float(np.max([part.max(initial=0) for part in passed]))
 
 

@@ -1,6 +1,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from scipy.linalg import block_diag
+
 from jaxility._checks import Array
 from jaxility.templates._model import Model
 from jaxility.templates._terms import Terms
@@ -44,3 +46,10 @@ class Problem:
     @property
     def nu(self) -> int:
         return len(self.u_ref)
+
+
+def stage_weight(problem: Problem) -> Array:
+    """The weight on all of a stage's errors, in the order that `Terms` gives them."""
+    costs = problem.terms.costs.values() if problem.terms else ()
+    weight: Array = block_diag(problem.Q, problem.R, *(cost.weight for cost in costs))
+    return weight
