@@ -1,3 +1,4 @@
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -18,15 +19,15 @@ class Artifact:
     manifest: Manifest = field(repr=False)
     log: str = field(repr=False)
     robot: Robot = field(repr=False)
-    _server: bytes = field(repr=False)
-    _host_binary: bytes = field(repr=False)
+    _binaries: Mapping[str, bytes] = field(repr=False)
+    _host_libraries: Sequence[bytes] = field(repr=False)
     _problem: Problem = field(repr=False)
 
     def load(self) -> Controller:
         """A new controller, running in this process."""
-        return start(self.binary, self.manifest)
+        return start(self._binaries, self.manifest)
 
 
 def host_controller(artifact: Artifact) -> Controller:
     """The artifact's sources compiled for this machine, whatever their target."""
-    return Controller(artifact._host_binary, artifact.manifest)
+    return Controller(artifact._host_libraries, artifact.manifest)

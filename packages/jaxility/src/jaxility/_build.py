@@ -1,6 +1,7 @@
 """Robot to problem to C to binaries to a signed folder."""
 
 import sys
+import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
@@ -9,6 +10,7 @@ from typing import Any
 
 import casadi
 import jax
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from jaxility import _parity
 from jaxility._artifact import Artifact
@@ -16,6 +18,7 @@ from jaxility._compile import Binaries, compile_for_host, compile_project, file_
 from jaxility._describe import describe_problem, describe_robot
 from jaxility._files import PathLike, as_path
 from jaxility._names import choose
+from jaxility.backends.acados._generate import generate as generate_for_acados
 from jaxility.backends.native._generate import generate
 from jaxility.manifest import _keys
 from jaxility.manifest._envelope import seal
@@ -36,11 +39,11 @@ from jaxility.runtime._text import identifier
 from jaxility.targets import Target
 from jaxility.targets._footprint import check_budget, with_budget
 from jaxility.targets._host import find_target, why_not_here
-from jaxility.targets._toolchain import find_toolchain
+from jaxility.targets._toolchain import Toolchain, find_toolchain
 from jaxility.templates import Problem
 from jaxility.templates._templates import make_problem
 
-BACKENDS = {"native": generate}
+BACKENDS = {"native": generate, "acados": generate_for_acados}
 
 
 class _Log:
@@ -84,7 +87,11 @@ def build(
     log = _Log(progress)
     profile = with_budget(find_target(target), budget)
     backend = choose("backend", backend, BACKENDS)
-    precision = choose("precision", precision or profile.precision, ("float32", "float64"))
+    precision = choose(
+        "precision",
+        precision or ("float64" if backend == "acados" else profile.precision),
+        ("float32", "float64"),
+    )
     compiler = find_toolchain(profile, toolchain)
     robot = find_robot(robot)
     folder = _default_folder(robot, profile) if out is None else as_path("out", out)
@@ -93,10 +100,33 @@ def build(
     problem = make_problem(robot, template, {} if template_options is None else template_options)
     key = _keys.signing_key(signing_key, log.announce_key)
     _log_problem(log, robot, problem, precision)
+    return _assemble(robot, problem, backend, precision, profile, compiler, key, folder, log)
+
+
+def build_peer(artifact: Artifact) -> Artifact:
+    """The same problem on acados, for the same target, in memory alone."""
+    target = artifact.manifest.target
+    compiler = find_toolchain(target.profile, target.toolchain.name)
+    with tempfile.TemporaryDirectory(prefix="jaxility-") as folder:
+        where = target.profile, compiler, Ed25519PrivateKey.generate(), Path(folder), _Log(None)
+        return _assemble(artifact.robot, artifact._problem, "acados", "float64", *where)
+
+
+def _assemble(
+    robot: Robot,
+    problem: Problem,
+    backend: str,
+    precision: str,
+    profile: Target,
+    compiler: Toolchain,
+    key: Ed25519PrivateKey,
+    folder: Path,
+    log: _Log,
+) -> Artifact:
     robot_record = describe_robot(robot, problem.model.lowered)
     problem_record = describe_problem(problem, backend, precision)
 
-    solver = BACKENDS[backend](problem, precision, profile.vector_bytes)
+    solver = BACKENDS[backend](problem, precision, profile)
     workspace = solver.workspace_size
     check_budget(profile, None, workspace)
     project = write_project(robot.name, problem_record, solver, profile)
@@ -109,11 +139,11 @@ def build(
     log("compile", f"for {profile.name} ({profile.cpu}) with {compiler.identity}")
     with ThreadPoolExecutor() as pool:  # JAX compiles meanwhile
         compiling = pool.submit(compile_project, project, source_hash, workspace, profile, compiler)
-        twin = why_not_here(profile) and pool.submit(compile_for_host, project, source_hash)
+        twin = why_not_here(profile) and pool.submit(
+            compile_for_host, project, source_hash, solver.host_linkage
+        )
         expected = _parity.expect(problem, precision)
         binaries = compiling.result()
-        library = binaries.files[binaries.record.library]
-        host_binary = twin.result() if twin else library
     _log_memory(log, binaries, precision)
 
     records = robot_record, problem_record, sources, binaries.target, binaries.record
@@ -129,7 +159,10 @@ def build(
         binaries=binaries.record,
         chain=Chain(**chain_of(*records)),
     )
-    agreement = _parity.compare(problem, Controller(host_binary, manifest), expected)
+    host_libraries = (
+        twin.result() if twin else [binaries.files[name] for name in manifest.libraries]
+    )
+    agreement = _parity.compare(problem, Controller(host_libraries, manifest), expected)
     log("check", agreement + (", in a host build of the same sources" if twin else ""))
 
     envelope = seal(write_statement(manifest), key)
@@ -137,12 +170,12 @@ def build(
     log("sign", f"with key {_keys.key_id(key.public_key())[:16]}")
     return Artifact(
         path=folder.absolute(),
-        binary=library,
+        binary=binaries.files[binaries.record.library],
         manifest=manifest,
         log="".join(f"{line}\n" for line in log.lines),
         robot=robot,
-        _server=binaries.files[binaries.record.hil],
-        _host_binary=host_binary,
+        _binaries=binaries.files,
+        _host_libraries=host_libraries,
         _problem=problem,
     )
 
@@ -166,7 +199,10 @@ def _log_problem(log: _Log, robot: Robot, problem: Problem, precision: str) -> N
 
 def _log_memory(log: _Log, binaries: Binaries, precision: str) -> None:
     used, budget = binaries.record.footprint, binaries.target.profile.budget
-    if budget.flash is not None or used.stack is not None:
+    if acados := binaries.target.acados:
+        unlinked = "; compiled only, as ACADOS_TARGET_DIR names no acados for this target"
+        log("acados", f"version {acados.version}" + ("" if acados.libraries else unlinked))
+    elif budget.flash is not None or used.stack is not None:
         stack = "" if used.stack is None else f", of which the stack is at most {used.stack:,}"
         log("memory", f"flash {used.flash:,} bytes; RAM {used.ram:,}{stack}; fits {budget.part}")
     if binaries.software_doubles and precision == "float32":

@@ -3,8 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from jaxility.manifest._records import BinariesRecord, File, TargetRecord, ToolchainRecord
-from jaxility.runtime._project import Project
+from jaxility.manifest._records import (
+    AcadosRecord,
+    BinariesRecord,
+    File,
+    TargetRecord,
+    ToolchainRecord,
+)
+from jaxility.runtime._project import Linkage, Project
 from jaxility.targets._footprint import Footprint, check_budget, firmware_footprint
 from jaxility.targets._host import find_target
 from jaxility.targets._recipe import compiled, recipe_for
@@ -28,12 +34,17 @@ def file_records(files: Mapping[str, bytes]) -> tuple[File, ...]:
 def compile_project(
     project: Project, source_hash: str, workspace: int, target: Target, toolchain: Toolchain
 ) -> Binaries:
-    recipe = recipe_for(target, toolchain.name, project.prefix, project.files, source_hash)
+    recipe = recipe_for(
+        target, toolchain.name, project.prefix, project.files, source_hash, _needed(project)
+    )
+    carried = dict(project.linkage.libraries) if project.linkage else {}
     doubles: list[str] = []
-    with compiled(recipe.commands, toolchain, project.files) as folder:
-        files = {name: (folder / name).read_bytes() for name in recipe.outputs}
-        footprint = Footprint(len(files[recipe.library]), workspace)
-        if target.board:
+    with compiled(recipe.commands, toolchain, project.files | carried) as folder:
+        files = carried | {name: (folder / name).read_bytes() for name in recipe.outputs}
+        footprint = Footprint(
+            sum(len(files[name]) for name in (recipe.library, *carried)), workspace
+        )
+        if target.board and recipe.programs:
             footprint, calls = firmware_footprint(toolchain, folder / recipe.programs["hil"])
             doubles = calls.double_arithmetic(f"{project.prefix}_feedback")
     check_budget(target, footprint.flash, footprint.ram)
@@ -42,19 +53,31 @@ def compile_project(
     )
     record = BinariesRecord(
         library=recipe.library,
-        hil=recipe.programs["hil"],
+        hil=recipe.programs.get("hil"),
         footprint=footprint,
         files=file_records(files),
     )
-    how = TargetRecord(profile=target, toolchain=used, commands=recipe.commands)
+    libraries = tuple(File.of(name, content) for name, content in carried.items())
+    acados = (
+        AcadosRecord(version=project.linkage.version, libraries=libraries)
+        if project.linkage
+        else None
+    )
+    how = TargetRecord(profile=target, toolchain=used, commands=recipe.commands, acados=acados)
     return Binaries(how, record, files, tuple(doubles))
 
 
-def compile_for_host(project: Project, source_hash: str) -> bytes:
-    """The library alone, for this machine: what a build for another one is checked with."""
+def compile_for_host(project: Project, source_hash: str, linkage: Linkage | None) -> list[bytes]:
+    """The libraries alone, for this machine: what a build for another one is checked with."""
     host = find_target("host")
     toolchain = find_toolchain(host)
     sources = [name for name in project.files if name.startswith("src/")]
-    recipe = recipe_for(host, toolchain.name, project.prefix, sources, source_hash)
-    with compiled(recipe.commands, toolchain, project.files) as folder:
-        return (folder / recipe.library).read_bytes()
+    needed = list(linkage.libraries) if linkage else None
+    recipe = recipe_for(host, toolchain.name, project.prefix, sources, source_hash, needed)
+    files = {**project.files, **linkage.headers, **linkage.libraries} if linkage else project.files
+    with compiled(recipe.commands, toolchain, files) as folder:
+        return [(folder / name).read_bytes() for name in (*(needed or ()), recipe.library)]
+
+
+def _needed(project: Project) -> list[str] | None:
+    return list(project.linkage.libraries) if project.linkage else None

@@ -1,3 +1,5 @@
+from collections.abc import Mapping
+
 from jaxility._errors import JaxilityError
 from jaxility._files import PathLike
 from jaxility.manifest._folder import verify_folder
@@ -13,10 +15,12 @@ def load(path: PathLike, *, trusted_keys: TrustedKeys = None) -> Controller:
     `trusted_keys` are paths of public keys. Without them, only your personal key is trusted.
     """
     verified = verify_folder(path, trusted_keys)
-    return start(verified.files[verified.manifest.binaries.library], verified.manifest)
+    return start(verified.files, verified.manifest)
 
 
-def start(binary: bytes, manifest: Manifest) -> Controller:
+def start(files: Mapping[str, bytes], manifest: Manifest) -> Controller:
     if reason := why_not_here(manifest.target.profile):
         raise JaxilityError(f"cannot load this build: {reason}. Build it for target='host'.")
-    return Controller(binary, manifest)
+    if manifest.binaries.hil is None:
+        raise JaxilityError("cannot load this build: it was compiled, but not linked to acados")
+    return Controller([files[name] for name in manifest.libraries], manifest)

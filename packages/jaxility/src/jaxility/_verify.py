@@ -67,7 +67,8 @@ def _check_robot(manifest: Manifest, given: object) -> None:
 def _check_rebuild(verified: Verified) -> None:
     manifest = verified.manifest
     recorded = manifest.target.toolchain
-    sources = {file.name: verified.files[file.name] for file in manifest.sources.files}
+    inputs = [*(file.name for file in manifest.sources.files), *manifest.libraries[:-1]]
+    sources = {name: verified.files[name] for name in inputs}
     try:
         toolchain = find_toolchain(manifest.target.profile, recorded.name)
     except JaxilityError as error:

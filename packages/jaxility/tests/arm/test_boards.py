@@ -65,6 +65,10 @@ def server(artifact):
     return [artifact.path / artifact.manifest.binaries.hil]
 
 
+def serving(artifact, content):
+    return dataclasses.replace(artifact, _binaries={artifact.manifest.binaries.hil: content})
+
+
 def rewritten(offset, content):
     def tamper(frame):
         body = frame[2:offset] + content + frame[offset + len(content) : -4]
@@ -136,7 +140,7 @@ def test_a_board_with_another_build_is_refused(built):
     ],
 )
 def test_a_dead_silent_or_babbling_program_is_an_error(built, script, message):
-    artifact = dataclasses.replace(built(), _server=f"#!/bin/sh\n{script}\n".encode())
+    artifact = serving(built(), f"#!/bin/sh\n{script}\n".encode())
     with pytest.raises(JaxilityError, match=message):
         jaxility.run_hil(artifact, SHORT, timeout=1)
 
@@ -144,8 +148,9 @@ def test_a_dead_silent_or_babbling_program_is_an_error(built, script, message):
 def test_a_firmware_fault_ends_the_emulation(built):
     artifact = built(target="cortex-m4")
     push = bytes.fromhex("2de9f04f")  # how large functions start
-    assert push in artifact._server
-    faulty = dataclasses.replace(artifact, _server=artifact._server.replace(push, b"\xde" * 4))
+    image = server(artifact)[0].read_bytes()
+    assert push in image
+    faulty = serving(artifact, image.replace(push, b"\xde" * 4))
     with pytest.raises(JaxilityError, match="died"):
         jaxility.run_hil(faulty, SHORT)
 

@@ -99,7 +99,7 @@ def test_the_c_does_not_grow_with_the_horizon():
     problems = (
         jaxility.templates.tracking_mpc(robot, horizon=n, constraints=rows) for n in (10, 990)
     )
-    short, long = (generate(problem, "float64", 32).files for problem in problems)
+    short, long = (generate(problem, "float64", jaxility.targets.PI5).files for problem in problems)
     assert {name: text.replace("HORIZON 10", "HORIZON 990") for name, text in short.items()} == long
 
 

@@ -9,7 +9,9 @@ from jaxility._artifact import Artifact
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError
 from jaxility._files import PathLike
+from jaxility._names import choose
 from jaxility._scenario import Demand, Scenario
+from jaxility.bench._race import Peer, race
 from jaxility.bench._trace import counting
 from jaxility.hil._protocol import TimedStep
 from jaxility.hil._site import Site, connect, find_site
@@ -43,12 +45,14 @@ class Benchmark:
     ram_bytes: int
     stack_used_bytes: int | None
     """Measured, for firmware."""
+    peer: Peer | None = None
 
 
 def benchmark(
     artifact: Artifact,
     scenario: Scenario | None = None,
     *,
+    vs: str | None = None,
     repeats: int | None = None,
     ssh: str | None = None,
     serial: PathLike | None = None,
@@ -58,32 +62,45 @@ def benchmark(
     """Replay a closed loop's states through the target's binary, which times each step itself.
 
     It runs where `run_hil` would. By default there are 21 repeats, or one for firmware.
+    `vs="acados"` runs that as well, interleaved, at its fastest settings that agree with ours.
     """
     schedule_for(artifact, scenario)
     site = find_site(artifact.manifest.target.profile, ssh, serial, baud, timeout)
     if repeats is not None:
         repeats = _checks.integer("repeats", repeats, 1, 10_000)
+    if vs is not None:
+        choose("peer", vs, ["acados"])
     run = simulate(artifact, scenario)
     if not run.ok:
         failure = next((s for s in run.status if s not in ("ok", "max_iterations")), "not finite")
         raise JaxilityError(
             f"the closed loop fails ({failure}), so its times would mislead. See `simulate`."
         )
-    return measure(artifact, scenario, run, site, repeats)
+    return measure(artifact, scenario, run, site, repeats, racing=vs is not None)
 
 
 def measure(
-    artifact: Artifact, scenario: Scenario | None, run: Simulation, site: Site, repeats: int | None
+    artifact: Artifact,
+    scenario: Scenario | None,
+    run: Simulation,
+    site: Site,
+    repeats: int | None,
+    *,
+    racing: bool = False,
 ) -> Benchmark:
     manifest, firmware = artifact.manifest, artifact.manifest.target.profile.board is not None
     inputs = list(zip(run.x, schedule_for(artifact, scenario).demands(), strict=False))
     repeats = 1 if site.emulator else repeats or (1 if firmware or site.serial else 21)
-    if site.emulator and not firmware:
-        parts, stack = _count_by_trace(artifact, site, inputs), None
+    stack = peer = None
+    if site.emulator and not firmware and not racing:
+        parts = _count_by_trace(artifact, site, inputs)
     else:
-        with connect(artifact, site) as remote:
-            passes = [remote.run(inputs, restart=True) for _ in range(repeats)]
-            stack = remote.stack_used()
+        if racing:
+            passes, peer = race(artifact, site, inputs, repeats)
+        else:
+            with connect(artifact, site) as remote:
+                passes = [remote.run(inputs, restart=True) for _ in range(repeats)]
+                stack = remote.stack_used()
         _check_replay(passes[0], run)
         parts = np.array(
             [[(s.prepare_ns, s.feedback_ns) for s in steps] for steps in passes], float
@@ -106,6 +123,7 @@ def measure(
         flash_bytes=manifest.binaries.footprint.flash,
         ram_bytes=manifest.binaries.footprint.ram,
         stack_used_bytes=stack,
+        peer=peer,
         **{
             f"{name}_{'instructions' if site.emulator else 'us'}": _figure(value, site)
             for name, value in figures.items()
@@ -125,6 +143,8 @@ def _count_by_trace(artifact: Artifact, site: Site, inputs: list[tuple[Array, De
         connect(artifact, replace(site, emulator=[*site.emulator, *options])) as remote,
     ):
         remote.run(inputs, restart=True)
+    if artifact.manifest.target.acados:
+        raise JaxilityError("cannot count acados's instructions under QEMU; use a board")
     # The server reads its clock before, between and after the two parts of each step.
     if len(clock) != 3 * len(inputs) or not clock[0]:
         raise JaxilityError(

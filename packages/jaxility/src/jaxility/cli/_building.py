@@ -9,6 +9,7 @@ from typing import Any
 
 import jaxility
 from jaxility import Artifact, Benchmark, JaxilityError, Scenario, Simulation
+from jaxility.backends.acados._installation import find_acados
 from jaxility.bench._benchmark import measure
 from jaxility.cli._options import read_options
 from jaxility.cli._report import Report, progress, table
@@ -80,7 +81,11 @@ def hil(options: Namespace) -> Report:
 
 def bench(options: Namespace) -> Report:
     board = _board(options)
-    result = jaxility.benchmark(*_build_to_run(options), **board, repeats=options.repeats)
+    if options.vs is not None:
+        find_acados()  # to fail before the build, not after
+    result = jaxility.benchmark(
+        *_build_to_run(options), **board, vs=options.vs, repeats=options.repeats
+    )
     return Report(dataclasses.asdict(result), table(_bench_rows(result)))
 
 
@@ -167,4 +172,16 @@ def _bench_rows(result: Benchmark) -> list[tuple[str, str]]:
         ("step", figures("median", "p99", "worst")),
         ("feedback", figures("feedback_median", "feedback_worst")),
         ("bytes", f"code {result.flash_bytes:,}; RAM {result.ram_bytes:,}{stack}"),
+        *_peer_rows(result),
+    ]
+
+
+def _peer_rows(result: Benchmark) -> list[tuple[str, str]]:
+    if (peer := result.peer) is None or not result.median_us or not result.worst_us:
+        return []
+    median, worst = peer.median_us / result.median_us, peer.worst_us / result.worst_us
+    return [
+        (peer.name, f"{peer.version}, {peer.settings}; controls agree to {peer.difference:.0e}"),
+        ("its step", f"median {peer.median_us:,.2f}, worst {peer.worst_us:,.2f} µs"),
+        ("speed-up", f"median {median:.1f}×, worst {worst:.1f}×"),
     ]

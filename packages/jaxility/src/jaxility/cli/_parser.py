@@ -34,6 +34,7 @@ def parser() -> ArgumentParser:
     bench = command("bench", "_building", "build, and time each step or count its instructions")
     _build_arguments(bench)
     _board_arguments(bench)
+    bench.add_argument("--vs", metavar="acados", help="race it, at its fastest correct settings")
     bench.add_argument("--repeats", type=int, metavar="N", help="default: 21, or 1 for firmware")
 
     verify = command("verify", "_signing", "check a build's signature, chain and files")
@@ -66,7 +67,7 @@ def _build_arguments(sub: ArgumentParser, default_folder: str = "a temporary one
         metavar="FILE.toml",
         help="template options, and perhaps [robot] and [scenario]",
     )
-    add("--backend", default="native", help="default: native")
+    add("--backend", default="native", help="native (default) or acados")
     add("--precision", help="float64 or float32; default: the target's")
     add("--toolchain", metavar="NAME[==VERSION]", help="zig or gcc; default: the target's")
     add("--flash", metavar="SIZE", help="your part's flash, such as 512K")

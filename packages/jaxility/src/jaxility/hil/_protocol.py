@@ -32,6 +32,7 @@ class Kind(enum.IntEnum):
     SET_PARAMETERS = 5
     STEP = 6
     MEMORY = 7
+    TUNE = 8
     REFUSED = 255
 
 
@@ -77,9 +78,17 @@ class Remote:
                 f"and this build's are {manifest.chain.sources[:16]!r}. Flash this one."
             )
 
-    def run(self, inputs: Iterable[tuple[Array, Demand]], *, restart: bool) -> list[TimedStep]:
-        """One step for each state, after `NAME_init` if `restart`."""
+    def run(
+        self,
+        inputs: Iterable[tuple[Array, Demand]],
+        *,
+        restart: bool,
+        tuning: tuple[int, int, int] | None = None,
+    ) -> list[TimedStep]:
+        """One step for each state, after `NAME_init` if `restart`, and any `NAME_acados_tune`."""
         requests = [Request(Kind.INIT)] if restart else []
+        if tuning:
+            requests.append(Request(Kind.TUNE, tuning[0] << 8 | tuning[1] << 4 | tuning[2]))
         if restart:
             self._settings, self._steps = Settings(self._manifest), 0
         for x, demand in inputs:

@@ -20,11 +20,10 @@ from jaxility.targets._emulator import describe_emulator, emulator
 from jaxility.targets._host import why_not_here
 from jaxility.targets._target import Target
 
-# The host sends nothing after the program until it sees "ready", so `head` cannot read too far.
-_RECEIVE_AND_RUN = (
-    "f=$(mktemp) && trap 'rm -f \"$f\"' EXIT HUP PIPE && echo jaxility-send && "
-    'head -c {size} >"$f" && chmod 700 "$f" && echo jaxility-ready && "$f"'
-)
+# The host sends nothing after a file until it is asked, so `head` cannot read too far.
+_START = 'd=$(mktemp -d) && trap \'rm -rf "$d"\' EXIT HUP PIPE && cd "$d" && mkdir bin lib'
+_RECEIVE = "echo jaxility-send && head -c {size} >{name}"
+_RUN = "chmod 700 {name} && echo jaxility-ready && {name}"
 
 
 @dataclass(frozen=True)
@@ -70,15 +69,30 @@ def connect(artifact: Artifact, site: Site) -> Iterator[Remote]:
         yield Remote(line, artifact.manifest, site.timeout)
 
 
+def _files(artifact: Artifact) -> dict[str, bytes]:
+    """The server, after any libraries that it needs."""
+    manifest = artifact.manifest
+    if manifest.binaries.hil is None:
+        raise JaxilityError(
+            "this build is not linked, so it cannot run. For a Linux target, set ACADOS_TARGET_DIR "
+            "to an acados built for it."
+        )
+    return {
+        name: artifact._binaries[name] for name in (*manifest.libraries[:-1], manifest.binaries.hil)
+    }
+
+
 @contextlib.contextmanager
 def _on_this_machine(artifact: Artifact, site: Site) -> Iterator[Line]:
     with reporting(f"write to {cache_folder()}"):
         cache_folder().mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(dir=cache_folder())
     with folder:
-        program = Path(folder.name, Path(artifact.manifest.binaries.hil).name)
-        program.write_bytes(artifact._server)
-        program.chmod(0o700)
+        for name, content in _files(artifact).items():
+            program = Path(folder.name, name)
+            program.parent.mkdir(exist_ok=True)
+            program.touch(0o700)
+            program.write_bytes(content)
         firmware = artifact.manifest.target.profile.board is not None
         with process_line([*site.emulator, str(program)], paced=firmware) as line:
             yield line
@@ -86,12 +100,19 @@ def _on_this_machine(artifact: Artifact, site: Site) -> Iterator[Line]:
 
 @contextlib.contextmanager
 def _over_ssh(artifact: Artifact, site: Site) -> Iterator[Line]:
-    script = shlex.join(["sh", "-c", _RECEIVE_AND_RUN.format(size=len(artifact._server))])
+    files = _files(artifact)
+    steps = [
+        _RECEIVE.format(size=len(content), name=shlex.quote(name))
+        for name, content in files.items()
+    ]
+    run = _RUN.format(name=shlex.quote(list(files)[-1]))
+    script = shlex.join(["sh", "-c", " && ".join([_START, *steps, run])])
     with process_line(["ssh", "-T", "-o", "BatchMode=yes", *site.ssh, script]) as line:
         deadline = time.monotonic() + site.timeout
         try:
-            line.skip_past(b"jaxility-send\n", deadline)
-            line.write(artifact._server)
+            for content in files.values():
+                line.skip_past(b"jaxility-send\n", deadline)
+                line.write(content)
             line.skip_past(b"jaxility-ready\n", deadline)
         except TimeoutError:
             raise JaxilityError(

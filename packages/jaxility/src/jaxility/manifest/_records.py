@@ -148,15 +148,22 @@ class ToolchainRecord(Record):
     identity: str
 
 
+class AcadosRecord(Record):
+    version: str
+    libraries: tuple[File, ...]
+    """Those that the build carries and links to, each after those that it needs."""
+
+
 class TargetRecord(Record):
     profile: Target
     toolchain: ToolchainRecord
     commands: tuple[tuple[str, ...], ...]
+    acados: AcadosRecord | None = None
 
 
 class BinariesRecord(Record):
     library: Name
-    hil: Name
+    hil: Name | None
     """The program or firmware image that serves the hardware-in-the-loop protocol."""
     footprint: Footprint
     files: tuple[File, ...]
@@ -189,6 +196,12 @@ class Manifest(Record):
     target: TargetRecord
     binaries: BinariesRecord
     chain: Chain
+
+    @property
+    def libraries(self) -> list[str]:
+        """What to load, in order."""
+        needed = self.target.acados.libraries if self.target.acados else ()
+        return [*(file.name for file in needed), self.binaries.library]
 
     @property
     def files(self) -> tuple[File, ...]:

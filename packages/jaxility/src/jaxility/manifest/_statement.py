@@ -82,7 +82,7 @@ def read_statement(payload: bytes) -> Manifest:
     if len(set(names)) < len(names):
         raise VerificationError("sources", "the manifest lists a file twice")
     built = manifest.binaries
-    if not {built.library, built.hil} <= {file.name for file in built.files}:
+    if not {*manifest.libraries, built.hil or built.library} <= {file.name for file in built.files}:
         raise VerificationError("binaries", "the manifest names a binary that it does not hash")
     if statement.get("subject") != _subject(manifest):
         raise VerificationError("binaries", "the statement's subject is not the chain's files")

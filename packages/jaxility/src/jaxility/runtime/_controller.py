@@ -1,5 +1,5 @@
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,10 +41,10 @@ class Plan:
 class Controller:
     """A compiled controller, running in this process. `load` makes these."""
 
-    def __init__(self, binary: bytes, manifest: Manifest) -> None:
+    def __init__(self, libraries: Sequence[bytes], manifest: Manifest) -> None:
         self.manifest = manifest
         self._problem = problem = manifest.problem
-        self._c = Instance(binary, manifest.sources.prefix, manifest.chain.sources)
+        self._c = Instance(libraries, manifest.sources.prefix, manifest.chain.sources)
         self._settings = Settings(manifest)
         self._tuning = Tuning(problem, self._settings.reals)
         self._lock = threading.Lock()  # ctypes lets other threads run during a call

@@ -3,6 +3,8 @@
 import ctypes
 import os
 import tempfile
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -37,9 +39,15 @@ def _open(binary: bytes) -> ctypes.CDLL:
     return _loaded[binary]
 
 
+def _destroy(function: Any, workspace: Any, memory: object) -> None:
+    """`memory` is an argument so that it outlives this call."""
+    function(workspace)
+
+
 class Instance:
-    def __init__(self, binary: bytes, prefix: str, source_hash: str) -> None:
-        self._library, self._prefix = _open(binary), prefix
+    def __init__(self, libraries: Sequence[bytes], prefix: str, source_hash: str) -> None:
+        """The controller is the last of `libraries`, and finds the others already loaded."""
+        self._library, self._prefix = [_open(binary) for binary in libraries][-1], prefix
         version = self._function("abi_version")()
         if not 1 <= version <= ABI_VERSION:
             raise JaxilityError(
@@ -54,6 +62,7 @@ class Instance:
         start = ctypes.addressof(self._memory)
         self._workspace = ctypes.c_void_p(start + -start % _ALIGNMENT)
         self.call("init")
+        weakref.finalize(self, _destroy, self._function("destroy"), self._workspace, self._memory)
 
     def call(self, name: str, *arguments: int | NDArray[Any] | None) -> str:
         """Call a function on the workspace, with contiguous arrays. Returns its status."""

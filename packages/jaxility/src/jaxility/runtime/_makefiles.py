@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from jaxility.manifest._records import SCRATCH_FOLDER
-from jaxility.targets._recipe import C_FLAGS, FIRMWARE_C_FLAGS, FIRMWARE_LINK_FLAGS
+from jaxility.targets._recipe import C_FLAGS, FIRMWARE_C_FLAGS, FIRMWARE_LINK_FLAGS, INCLUDE_FOLDERS
 from jaxility.targets._target import Target
 
 _LIBRARY = """\
@@ -11,14 +11,14 @@ _LIBRARY = """\
 OUT ?= {out}
 {tools}MACHINE ?= {machine}
 CFLAGS ?= {flags}
-
+{acados}
 SOURCES = {sources}
 OBJECTS = $(SOURCES:src/%.c=$(OUT)/%.o)
 
 all: $(OUT)/lib@name@.a {programs}
 
 $(OUT)/%.o: src/%.c $(wildcard src/*.h include/*.h)
-\t@mkdir -p $(OUT)
+\t@mkdir -p $(@D)
 \t$(CC) $(MACHINE) $(CFLAGS) -c $< -o $@
 
 $(OUT)/lib@name@.a: $(OBJECTS)
@@ -37,13 +37,14 @@ endif
 """
 _EXAMPLE = """
 $(OUT)/example: example/main.c $(OUT)/lib@name@.a
-\t$(CC) $(MACHINE) $(CFLAGS) $(LDFLAGS) $^ -lm -o $@
+\t$(CC) $(MACHINE) $(CFLAGS) $(LDFLAGS) $^ $(ACADOS) -lm -o $@
 """
 _RUNNER = """
 # Give your own sensing and acting in HOOKS, and the libraries that they need in LDLIBS.
 HOOKS ?= runner/hooks.c
 $(OUT)/ctl_runner: $(OUT)/lib@name@.a always
-\t$(CC) $(MACHINE) $(CFLAGS) $(LDFLAGS) -Irunner runner/runner.c $(HOOKS) $< $(LDLIBS) -lm -o $@
+\t$(CC) $(MACHINE) $(CFLAGS) $(LDFLAGS) -Irunner runner/runner.c $(HOOKS) $< $(LDLIBS) \\
+\t    $(ACADOS) -lm -o $@
 """
 _FIRMWARE = f"""
 # Give your own board in BOARD and MEMORY. The image takes the signed library, which `hil` knows.
@@ -67,7 +68,7 @@ if(CMAKE_C_COMPILER_ID MATCHES "GNU|Clang")
     target_compile_options(@name@ PRIVATE {flags})
     target_link_libraries(@name@ PUBLIC m)
 endif()
-
+{acados}
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR AND NOT CMAKE_SYSTEM_NAME STREQUAL "Generic")
     add_executable(ctl_example example/main.c)
     target_link_libraries(ctl_example PRIVATE @name@)
@@ -75,7 +76,8 @@ endif()
 """
 
 
-def makefile(target: Target, sources: Sequence[str]) -> str:
+def makefile(target: Target, sources: Sequence[str], acados: Sequence[str] | None) -> str:
+    """`acados` lists its libraries, for a project on that back end."""
     flags, triple = C_FLAGS, None
     programs, rules = ["example"], _EXAMPLE
     if target.system == "bare-metal":
@@ -84,7 +86,10 @@ def makefile(target: Target, sources: Sequence[str]) -> str:
     elif target.system == "linux":
         programs, rules = [*programs, "ctl_runner"], rules + _RUNNER
         triple = "aarch64-linux-gnu" if target.qemu_cpu else None
+    if acados is not None and not acados:
+        programs, rules = [], ""
     return _LIBRARY.format(
+        acados="" if acados is None else _make_acados(acados),
         out=SCRATCH_FOLDER,
         tools=_CROSS_TOOLS.format(triple=triple) if triple else "",
         machine=" ".join(target.gcc_flags),
@@ -95,8 +100,20 @@ def makefile(target: Target, sources: Sequence[str]) -> str:
     )
 
 
-def cmake_lists(target: Target, sources: Sequence[str]) -> str:
+def _make_acados(libraries: Sequence[str]) -> str:
+    includes = " ".join(f"-I{folder}" for folder in INCLUDE_FOLDERS)
+    linked = f"-Wl,--no-as-needed {' '.join(reversed(libraries))} -Wl,-rpath,'$$ORIGIN/../lib'"
+    return f"override CFLAGS += -w -std=gnu99 {includes}\nACADOS = {linked}\n"
+
+
+def cmake_lists(target: Target, sources: Sequence[str], acados: Sequence[str] | None) -> str:
+    linked = " ".join(f'"${{CMAKE_CURRENT_SOURCE_DIR}}/{name}"' for name in reversed(acados or ()))
+    uses_acados = (
+        f"target_include_directories(@name@ PRIVATE {' '.join(INCLUDE_FOLDERS)})\n"
+        f"target_link_libraries(@name@ PUBLIC -Wl,--no-as-needed {linked})\n"
+    )
     return _CMAKE.format(
+        acados="" if acados is None else uses_acados,
         target=target.name,
         machine=" ".join(target.gcc_flags) or "nothing",
         sources="\n    ".join(sources),

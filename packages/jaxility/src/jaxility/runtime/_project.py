@@ -20,18 +20,31 @@ _RESERVED = re.compile(
 
 
 @dataclass(frozen=True)
+class Linkage:
+    """The parts of an acados that a project carries, by their paths in it."""
+
+    version: str
+    headers: Mapping[str, bytes]
+    libraries: Mapping[str, bytes]
+    """Each after those that it needs. With none, the project is compiled but not linked."""
+
+
+@dataclass(frozen=True)
 class Solver:
     """What a back end hands on: the files of `src/`, still with the prefix `ctl_`."""
 
     files: Mapping[str, str]
     workspace_size: int
     workspace_alignment: int
+    linkage: Linkage | None = None
+    host_linkage: Linkage | None = None
 
 
 @dataclass(frozen=True)
 class Project:
     prefix: str
     files: dict[str, bytes]
+    linkage: Linkage | None
 
 
 def write_project(name: str, problem: ProblemRecord, solver: Solver, target: Target) -> Project:
@@ -55,14 +68,21 @@ def write_project(name: str, problem: ProblemRecord, solver: Solver, target: Tar
             f"#define UART_ADDRESS {board.uart_address:#x}u\n#define CLOCK_HZ {board.clock_hz}u"
         )
         blanks |= {"@flash@": f"{board.flash // 1024}K", "@ram@": f"{board.ram // 1024}K"}
+    libraries = list(solver.linkage.libraries) if solver.linkage else None
     sources = sorted(file for file in texts if re.fullmatch(r"src/.*\.c", file))
-    texts |= {"Makefile": makefile(target, sources), "CMakeLists.txt": cmake_lists(target, sources)}
+    texts |= {
+        "Makefile": makefile(target, sources, libraries),
+        "CMakeLists.txt": cmake_lists(target, sources, libraries),
+    }
 
     for blank, filling in blanks.items():
         texts = {file: text.replace(blank, filling) for file, text in texts.items()}
-    prefix = _prefix(name, "\n".join(texts.values()))
+    prefix = _prefix(
+        name, "\n".join(t for f, t in texts.items() if not f.startswith("src/acados/"))
+    )
     files = {_rename(file, prefix): _rename(text, prefix).encode() for file, text in texts.items()}
-    return Project(prefix, dict(sorted(files.items())))
+    files |= solver.linkage.headers if solver.linkage else {}
+    return Project(prefix, dict(sorted(files.items())), solver.linkage)
 
 
 def _definitions(problem: ProblemRecord, solver: Solver) -> str:
@@ -79,6 +99,7 @@ def _definitions(problem: ProblemRecord, solver: Solver) -> str:
         f"#define CTL_DT {literal(problem.dt)} /* seconds from one sample to the next */\n",
         f"#define CTL_WORKSPACE_SIZE {solver.workspace_size}",
         f"#define CTL_WORKSPACE_ALIGNMENT {solver.workspace_alignment}",
+        *(["\n#define CTL_ACADOS 1"] if solver.linkage else []),
         *_offsets("PARAMETER", "Where each parameter starts", parameters),
         *_offsets("CONSTRAINT", "Where each constraint starts", rows),
         *_offsets("COST", "Each cost's number", {cost.name: 1 for cost in problem.costs}),

@@ -5,6 +5,7 @@ import re
 import textwrap
 import unicodedata
 from importlib import resources
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -30,3 +31,9 @@ def read_sources(folder: str) -> dict[str, str]:
     """The C files in one of this package's folders."""
     files = sorted(resources.files("jaxility").joinpath(folder).iterdir(), key=lambda f: f.name)
     return {f.name: f.read_text("utf-8") for f in files if f.is_file() and f.name[0] != "."}
+
+
+def braced(values: Any) -> str:
+    if np.ndim(values) == 2:
+        return "{\n" + "".join(f"    {braced(row)},\n" for row in values) + "}"
+    return "{" + "\n    ".join(textwrap.wrap(", ".join(map(str, values)), 92)) + "}"

@@ -32,6 +32,7 @@ class Tuning:
         for c in problem.constraints:
             self._pairs["constraint_bounds", c.name] = unbounded(c.lower, -1), unbounded(c.upper)
             self._pairs["constraint_penalties", c.name] = unbounded(c.l1), c.l2
+        self._built = dict(self._pairs)
 
     def weights(self, Q: object, R: object, Q_terminal: object, R_rate: object) -> list[Call]:
         nx, nu = self._problem.nx, self._problem.nu
@@ -107,6 +108,13 @@ class Tuning:
 
     def _commit(self, changes: dict[tuple[str, str], Pair]) -> list[Call]:
         pairs, calls = self._pairs | changes, []
+        for (kind, name), new in changes.items() if self._problem.backend == "acados" else ():
+            built, now = np.isfinite(self._built[kind, name]), np.isfinite(new)
+            if (now.any(0) > built.any(0) if kind.endswith("bounds") else now[0] != built[0]).any():
+                raise JaxilityError(
+                    "acados fixes at build time which entries are bounded, and which are soft; "
+                    "build again to change that"
+                )
         for kind, _ in changes:
             parts = [pair for (other, _), pair in pairs.items() if other == kind]
             first, second = (np.concatenate(side) for side in zip(*parts, strict=True))

@@ -14,6 +14,11 @@ from jaxility.targets._toolchain import Toolchain
 C_FLAGS = ("-std=c99", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wall", "-Wextra")
 FIRMWARE_C_FLAGS = ("-ffunction-sections", "-fdata-sections")
 FIRMWARE_LINK_FLAGS = ("-nostartfiles", "--specs=nano.specs", "-Wl,--gc-sections")
+INCLUDE_FOLDERS = (
+    "acados/include",
+    "acados/include/blasfeo/include",
+    "acados/include/hpipm/include",
+)
 
 type Command = tuple[str, ...]
 
@@ -31,33 +36,59 @@ class Recipe:
 
 
 def recipe_for(
-    target: Target, toolchain: str, prefix: str, sources: Iterable[str], source_hash: str
+    target: Target,
+    toolchain: str,
+    prefix: str,
+    sources: Iterable[str],
+    source_hash: str,
+    acados: Sequence[str] | None,
 ) -> Recipe:
-    """Builds the library from `src/`, and a program from each other folder that is present."""
+    """Builds the library from `src/`, and a program from each other folder that is present.
+
+    For a project on acados, `acados` lists its libraries; with none, there is only an archive.
+    """
     machine = target.gcc_flags if toolchain == "gcc" else _zig_flags(target)
     firmware = target.system == "bare-metal"
     # Which GCC a user has varies, and a newer one's new warning must not stop their build.
     flags = (*machine, *C_FLAGS, *(["-Werror"] if toolchain == "zig" else []), "-g0")
     flags += FIRMWARE_C_FLAGS if firmware else ("-fPIC", "-fvisibility=hidden")
 
+    if acados is not None:
+        flags += (
+            "-std=gnu99",
+            *(word for folder in INCLUDE_FOLDERS for word in ("-isystem", folder)),
+        )
+
     commands: list[Command] = []
     objects: dict[str, list[str]] = {}
     for source in sorted(map(PurePosixPath, sources)):
         folder = source.parts[0]
-        if source.suffix == ".c" and folder != "example":
+        if source.suffix == ".c" and folder != "example" and (acados != [] or folder == "src"):
             output = f"{folder}_{source.stem}.o"
             objects.setdefault(folder, []).append(output)
             stamp = [f'-DSOURCE_HASH="{source_hash}"'] if str(source) == "src/about.c" else []
+            stamp += ["-w"] if source.is_relative_to("src/acados") else []
             commands.append(("cc", "-c", *flags, *stamp, str(source), "-o", output))
 
     def link(output: str, *arguments: str) -> str:
-        commands.append(("cc", *machine, *arguments, "-lm", "-o", output))
+        linked = (
+            [
+                "-Wl,--no-as-needed,--allow-shlib-undefined",
+                *reversed(acados),
+                "-Wl,-rpath,$ORIGIN/../lib",
+            ]
+            if acados
+            else []
+        )
+        commands.append(("cc", *machine, *arguments, *linked, "-lm", "-o", output))
         return output
 
     controller = objects.pop("src")
-    if firmware:
+    if firmware or acados == []:
         library = f"lib/lib{prefix}.a"
         commands.append(("ar", "rcsD", library, *controller))
+        if acados == []:
+            return Recipe(tuple(commands), library, {})
         inputs = (*objects["hil"], *objects["firmware"], library)
         image = link(f"bin/{prefix}.elf", *FIRMWARE_LINK_FLAGS, "-Tfirmware/memory.ld", *inputs)
         return Recipe(tuple(commands), library, {"hil": image})
@@ -87,7 +118,7 @@ def compiled(
             (folder / source).parent.mkdir(parents=True, exist_ok=True)
             (folder / source).write_bytes(content)
         for output in ("lib", "bin"):
-            (folder / output).mkdir()
+            (folder / output).mkdir(exist_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             list(pool.map(lambda c: toolchain.run(c, folder), [c for c in commands if "-c" in c]))
         for command in commands:

@@ -83,6 +83,8 @@ class Terms:
     costs: Mapping[str, CostTerm]
     constraints: Mapping[str, ConstraintTerm]
     memory: int
+    plain_tracking: bool
+    """Whether the errors are only x - x_ref and u - u_ref."""
     in_jax: Callable[..., Any]
     lowered: Lowered
 
@@ -154,7 +156,8 @@ def make_terms(
         name: _constraint_term(name, constraint, take(function.size))
         for (name, constraint), function in zip(constraints.items(), rows, strict=True)
     }
-    return Terms(cost_terms, constraint_terms, memory, in_jax, lowered)
+    plain = not (cost_terms or robot.quaternions or feedforward)
+    return Terms(cost_terms, constraint_terms, memory, plain, in_jax, lowered)
 
 
 def _state_error(robot: Robot, x: Any, x_ref: Any) -> Any:

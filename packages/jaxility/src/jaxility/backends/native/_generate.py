@@ -1,27 +1,24 @@
 """The files that specialise the solver: sizes, sparsity, the model and the default settings."""
 
-import textwrap
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from jaxility import _checks
-from jaxility._checks import Array
-from jaxility._errors import JaxilityError
+from jaxility.backends._settings import cost_weights, settings_files
 from jaxility.backends.native._expressions import c_function
 from jaxility.backends.native._functions import Specialisation, add_dynamics, add_terms
 from jaxility.runtime._project import Solver
-from jaxility.runtime._text import initialiser, literal, read_sources
+from jaxility.runtime._text import braced, literal, read_sources
+from jaxility.targets._target import Target
 from jaxility.templates._problem import Problem
 
-_SETTINGS = ("Q", "R", "Q_terminal", "x_min", "x_max", "x_l1", "x_l2", "x_ref", "u_ref")
 _VARIES, _ONE = 1, 2
 
 
-def generate(problem: Problem, precision: str, vector_bytes: int) -> Solver:
+def generate(problem: Problem, precision: str, target: Target) -> Solver:
     real = np.dtype(precision).itemsize
-    lanes, terms = max(vector_bytes // real, 1), problem.terms
+    lanes, terms = max(target.vector_bytes // real, 1), problem.terms
     memory = terms.memory if terms else 0
     nx, nu = problem.nx + memory, problem.nu
 
@@ -31,11 +28,6 @@ def generate(problem: Problem, precision: str, vector_bytes: int) -> Solver:
     special.tables["structure"] = np.vstack([structure, _ONE * np.eye(memory, nx + nu, nx, int)])
     add_terms(special, terms, np.append(np.arange(nx), _padded(nx, lanes) + np.arange(nu)))
 
-    costs = list(terms.costs.values()) if terms else []
-    offsets = np.cumsum([0, *(cost.weight.size for cost in costs)])
-    cost_table = [
-        (o, len(c.weight), int(c.uses_input)) for o, c in zip(offsets, costs, strict=False)
-    ]
     compiled = {name: c_function(f"ctl_model_{name}", f) for name, f in special.functions.items()}
     sizes = {
         "NX": nx,
@@ -46,33 +38,24 @@ def generate(problem: Problem, precision: str, vector_bytes: int) -> Solver:
         "SINGLE_PRECISION": int(precision == "float32"),
         "LANES": lanes,
         "SCRATCH": max(scratch for _, scratch in compiled.values()),
-        "COST_WEIGHTS": int(offsets[-1]),
         **special.sizes,
     }
     tolerance = problem.tolerance or (1e-3 if precision == "float32" else 1e-6)
     files = read_sources("backends/native/c")
-    files["config.h"] = _config(sizes, tolerance, special.tables, cost_table)
-    files["defaults.c"] = _defaults(problem, precision)
+    files["config.h"] = _config(sizes, tolerance, special.tables)
+    files |= settings_files(problem, precision)
     for name, (text, _) in compiled.items():
         head = '/* Generated. */\n#include "elementary.h"\n#include "model.h"\n\n'
         files[f"model_{name}.c"] = head + text
     alignment = max(lanes * real, 8)
-    return Solver(files, _padded(_workspace_size(sizes, problem.nx, real), alignment), alignment)
+    return Solver(files, _padded(_workspace_size(sizes, problem, real), alignment), alignment)
 
 
 def _padded(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def _braced(values: Any) -> str:
-    if np.ndim(values) == 2:
-        return "{\n" + "".join(f"    {_braced(row)},\n" for row in values) + "}"
-    return "{" + "\n    ".join(textwrap.wrap(", ".join(map(str, values)), 92)) + "}"
-
-
-def _config(
-    sizes: dict[str, int], tolerance: float, tables: dict[str, Any], costs: list[Any]
-) -> str:
+def _config(sizes: dict[str, int], tolerance: float, tables: dict[str, Any]) -> str:
     lines = [f"#define {name} {value}" for name, value in sizes.items()]
     lines += [
         f"#define SQP_TOLERANCE ((ctl_real){literal(tolerance)})\n",
@@ -85,9 +68,7 @@ def _config(
         values = np.array(table if len(table) else [0], int)  # C has no empty arrays
         kind = "unsigned char" if name == "structure" else "int"
         shape = "".join(f"[{n}]" for n in values.shape)
-        lines.append(f"static const {kind} {name}{shape} = {_braced(values)};")
-    fields = "struct {\n    int offset, size, uses_input;\n}"
-    lines.append(f"static const {fields} costs[] = {_braced(costs or [(0, 0, 0)])};")
+        lines.append(f"static const {kind} {name}{shape} = {braced(values)};")
     return (
         "/* Generated: the sizes and the sparsity that the solver is specialised to. */\n"
         '#ifndef CONFIG_H\n#define CONFIG_H\n\n#include "../include/controller.h"\n\n'
@@ -96,34 +77,10 @@ def _config(
     )
 
 
-def _defaults(problem: Problem, precision: str) -> str:
-    def spare(parts: Iterable[Array]) -> Array:
-        return np.concatenate([*(part.ravel() for part in parts), [0]])
-
-    costs = problem.terms.costs.values() if problem.terms else ()
-    constraints = problem.terms.constraints.values() if problem.terms else ()
-    values = {name: getattr(problem, name) for name in _SETTINGS}
-    values |= {
-        "u_min": problem.u_min,
-        "u_max": problem.u_max,
-        "parameters": spare(problem.parameters.values()),
-        "weights": spare(cost.weight for cost in costs),
-        "terminal_weights": spare(cost.terminal_weight for cost in costs),
-    }
-    for name, field in (("h_min", "lower"), ("h_max", "upper"), ("h_l1", "l1"), ("h_l2", "l2")):
-        values[name] = spare(getattr(constraint, field) for constraint in constraints)
-    for name, value in values.items():
-        if (np.abs(value[np.isfinite(value)]) > np.finfo(precision).max).any():
-            raise JaxilityError(f"{name} holds a number too large for {precision}")
-    values["u_min"], values["u_max"] = _checks.inward(problem.u_min, problem.u_max, precision)
-    fields = "".join(f"    .{name} = {{{initialiser(v)}}},\n" for name, v in values.items())
-    head = '/* Generated. */\n#include "model.h"\n\n'
-    return f"{head}const settings ctl_default_settings = {{\n{fields}}};\n"
-
-
-def _workspace_size(size: dict[str, int], states: int, real: int) -> int:
+def _workspace_size(size: dict[str, int], problem: Problem, real: int) -> int:
     """An upper bound on `sizeof(solver)`, which controller.c checks as it compiles."""
     nx, nu, nh, lanes, horizon = (size[name] for name in ("NX", "NU", "NH", "LANES", "HORIZON"))
+    states = problem.nx
     xp, up, hp = (_padded(n, lanes) for n in (nx, nu, nh))
     nz, bounds, terms, looped = xp + up, 2 * (states + nu + nh), size["TERMS"], size["LOOPED_CHAIN"]
     slots, hessian = nz + hp, (nx + nu) * nz
@@ -136,7 +93,7 @@ def _workspace_size(size: dict[str, int], states: int, real: int) -> int:
 
     stage = 2 * slots + 2 * nz + (1 + terms) * hessian + nx * xp + up
     stage += _padded(size["ROW_ENTRIES"] + 1, lanes) + 2 * (2 * slots + xp) + 9 * bounds
-    weights = 2 * (states**2 + nu**2 + size["COST_WEIGHTS"]) if terms else nx * nz
+    weights = 2 * (states**2 + nu**2 + cost_weights(problem)) if terms else nx * nz
     reals = (horizon + 1) * stage + hessian + weights + 4 * slots + 8 * bounds + nu + 3
     reals += 2 * horizon * nu * (size["ITERATIONS"] > 1)
     return real * (lanes * vectors + reals) + horizon * nu + 64

@@ -38,13 +38,8 @@ static int list_bounds(solver *s) {
 }
 
 static int set_bounds(solver *s, const real *lower, const real *upper, int offset, int count) {
-    if (!s || !lower || !upper) {
+    if (!s || !is_box(lower, upper, count)) {
         return refusal(s);
-    }
-    for (int i = 0; i < count; ++i) {
-        if (!(lower[i] <= upper[i] && lower[i] < (real)INFINITY && upper[i] > -(real)INFINITY)) {
-            return CTL_BAD_ARGUMENT;
-        }
     }
     memcpy(&s->lower[offset], lower, (size_t)count * sizeof(real));
     memcpy(&s->upper[offset], upper, (size_t)count * sizeof(real));
@@ -52,13 +47,8 @@ static int set_bounds(solver *s, const real *lower, const real *upper, int offse
 }
 
 static int set_penalties(solver *s, const real *l1, const real *l2, int offset, int count) {
-    if (!s || !l1 || !l2) {
+    if (!s || !are_penalties(l1, l2, count)) {
         return refusal(s);
-    }
-    for (int i = 0; i < count; ++i) {
-        if (!(l1[i] >= 0 && l2[i] >= 0 && l1[i] + l2[i] > 0 && isfinite(l2[i]))) {
-            return CTL_BAD_ARGUMENT;
-        }
     }
     memcpy(&s->l1[offset], l1, (size_t)count * sizeof(real));
     memcpy(&s->l2[offset], l2, (size_t)count * sizeof(real));

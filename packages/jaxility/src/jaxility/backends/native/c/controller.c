@@ -9,27 +9,7 @@ int ctl_init(ctl_workspace *workspace) {
     }
     memset(workspace, 0, sizeof *workspace);
     ((solver *)workspace)->magic = MAGIC;
-
-    const settings *d = &ctl_default_settings;
-    bool refused = ctl_set_weights(workspace, d->Q, d->R, d->Q_terminal) ||
-                   ctl_set_state_bounds(workspace, d->x_min, d->x_max) ||
-                   ctl_set_input_bounds(workspace, d->u_min, d->u_max) ||
-                   ctl_set_constraint_bounds(workspace, d->h_min, d->h_max) ||
-                   ctl_set_state_penalties(workspace, d->x_l1, d->x_l2) ||
-                   ctl_set_constraint_penalties(workspace, d->h_l1, d->h_l2) ||
-                   ctl_set_state_reference(workspace, CTL_ALL_STAGES, d->x_ref) ||
-                   ctl_set_input_reference(workspace, CTL_ALL_STAGES, d->u_ref) ||
-                   ctl_set_parameters(workspace, CTL_ALL_STAGES, d->parameters);
-    for (int i = 0; i < CTL_COSTS; ++i) {
-        const int offset = costs[i].offset;
-        refused |= ctl_set_cost_weights(workspace, i, &d->weights[offset],
-                                        &d->terminal_weights[offset]) != CTL_OK;
-    }
-    if (refused) {
-        ctl_destroy(workspace);
-        return CTL_BAD_ARGUMENT;
-    }
-    return CTL_OK;
+    return apply_defaults(workspace);
 }
 
 int ctl_reset(ctl_workspace *workspace) {

@@ -27,16 +27,4 @@ void ctl_model_terms_jacobian(const vec *restrict z, const vec *restrict p,
                               const vec *restrict reference, const real *restrict weights,
                               vec *restrict out, vec *restrict scratch);
 
-/* The settings that the controller starts with. An array that could be empty has a spare entry. */
-typedef struct {
-    real Q[CTL_NX * CTL_NX], R[NU * NU], Q_terminal[CTL_NX * CTL_NX];
-    real x_min[CTL_NX], x_max[CTL_NX], x_l1[CTL_NX], x_l2[CTL_NX], u_min[NU], u_max[NU];
-    real x_ref[CTL_NX], u_ref[NU];
-    real parameters[NP + 1];
-    real weights[COST_WEIGHTS + 1], terminal_weights[COST_WEIGHTS + 1];
-    real h_min[NH + 1], h_max[NH + 1], h_l1[NH + 1], h_l2[NH + 1];
-} settings;
-
-extern const settings ctl_default_settings;
-
 #endif

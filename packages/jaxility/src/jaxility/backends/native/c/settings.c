@@ -41,22 +41,6 @@ int ctl_set_parameters(ctl_workspace *workspace, int k, const real *parameters) 
     return CTL_OK;
 }
 
-/* Finite, symmetric, and semidefinite in each pair of variables; a full test needs a factor. */
-static bool is_weight(const real *W, int n) {
-    for (int i = 0; W && i < n; ++i) {
-        for (int j = 0; j <= i; ++j) {
-            const real scale = W[i * n + i] + W[j * n + j];
-            const real skew = absolute(W[i * n + j] - W[j * n + i]);
-            const real most = (real)1.00001 * LIBM(sqrt)(W[i * n + i]) * LIBM(sqrt)(W[j * n + j]);
-            if (!isfinite(scale) || !(skew <= 100 * EPSILON * scale) ||
-                !(absolute(W[i * n + j]) <= most + 100 * EPSILON * scale)) {
-                return false;
-            }
-        }
-    }
-    return true;
-}
-
 static void place_weight(real *to, int stride, const real *W, int n, real scale) {
     for (int i = 0; W && i < n; ++i) {
         for (int j = 0; j <= i; ++j) {
@@ -92,19 +76,11 @@ int ctl_set_weights(ctl_workspace *workspace, const real *Q, const real *R,
 int ctl_set_cost_weights(ctl_workspace *workspace, int cost, const real *W,
                          const real *W_terminal) {
     solver *s = solver_of(workspace);
-    if (!s || cost < 0 || cost >= CTL_COSTS) {
+    if (!s || !are_cost_weights(cost, W, W_terminal)) {
         return refusal(s);
     }
-    const int n = costs[cost].size;
-    bool usable = is_weight(W, n) && is_weight(W_terminal, n);
-    for (int i = 0; W_terminal && costs[cost].uses_input && i < n * n; ++i) {
-        usable &= W_terminal[i] == 0;
-    }
-    if (!usable) {
-        return CTL_BAD_ARGUMENT;
-    }
 #if TERMS
-    const int offset = TRACKING_WEIGHTS + costs[cost].offset;
+    const int n = costs[cost].size, offset = TRACKING_WEIGHTS + costs[cost].offset;
     place_weight(s->weights[0] + offset, n, W, n, (real)CTL_DT);
     place_weight(s->weights[1] + offset, n, W_terminal, n, 1);
 #endif

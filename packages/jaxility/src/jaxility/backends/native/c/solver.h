@@ -13,6 +13,7 @@
 #define SOLVER_H
 
 #include "model.h"
+#include "settings.h"
 
 #define VECTORS(count) (((count) + LANES - 1) / LANES)
 #define XV VECTORS(NX)
@@ -213,14 +214,6 @@ INLINE solver *solver_of(const ctl_workspace *workspace) {
 
 INLINE int refusal(const solver *s) {
     return s ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
-}
-
-INLINE bool all_finite(const real *values, int count) {
-    real zero = 0;
-    for (int i = 0; i < count; ++i) {
-        zero += values[i] * 0;
-    }
-    return zero == 0;
 }
 
 INLINE real bounded_input(const solver *s, const real *z, int input) {

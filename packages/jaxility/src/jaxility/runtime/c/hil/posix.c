@@ -8,12 +8,14 @@
 
 #include "port.h"
 
+static FILE *answers;
+
 int port_read(void) {
     static uint8_t buffer[1 << 16];
     static ssize_t next, end;
     if (next >= end) {
         /* Answers go out only now, so that a batch of requests runs with no system call. */
-        fflush(stdout);
+        fflush(answers);
         next = 0;
         do {
             end = read(STDIN_FILENO, buffer, sizeof buffer);
@@ -23,7 +25,7 @@ int port_read(void) {
 }
 
 void port_write(uint8_t byte) {
-    putchar_unlocked(byte);
+    putc_unlocked(byte, answers);
 }
 
 uint64_t port_nanoseconds(void) {
@@ -42,7 +44,12 @@ size_t port_stack_used(void) {
 
 int main(void) {
     static char buffer[1 << 16];
-    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    /* Whatever a solver prints goes to standard error, and not into the frames. */
+    answers = fdopen(dup(STDOUT_FILENO), "wb");
+    if (!answers || dup2(STDERR_FILENO, STDOUT_FILENO) < 0) {
+        return 1;
+    }
+    setvbuf(answers, buffer, _IOFBF, sizeof buffer);
     serve();
-    return fflush(stdout) != 0;
+    return fflush(answers) != 0;
 }

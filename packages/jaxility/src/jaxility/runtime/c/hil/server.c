@@ -10,7 +10,17 @@
 #include "../include/controller.h"
 #include "port.h"
 
-enum { HELLO = 1, INIT, STATE_REFERENCE, INPUT_REFERENCE, PARAMETERS, STEP, MEMORY, REFUSED = 255 };
+enum {
+    HELLO = 1,
+    INIT,
+    STATE_REFERENCE,
+    INPUT_REFERENCE,
+    PARAMETERS,
+    STEP,
+    MEMORY,
+    TUNE,
+    REFUSED = 255
+};
 
 #define PROTOCOL_VERSION 1
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
@@ -129,6 +139,10 @@ void serve(void) {
             answer_step(&r, &workspace);
         } else if (kind == MEMORY) {
             answer(&r, ctl_workspace_size(), port_stack_used(), 0, NULL, 0);
+#ifdef CTL_ACADOS
+        } else if (kind == TUNE) {
+            answer_status(&r, ctl_acados_tune(&workspace, stage >> 8, stage >> 4 & 15, stage & 15));
+#endif
         } else {
             r.kind = REFUSED;
             answer_status(&r, CTL_BAD_ARGUMENT);

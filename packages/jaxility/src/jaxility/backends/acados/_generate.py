@@ -1,0 +1,100 @@
+"""Run acados's generator, and put its C behind our interface."""
+
+import contextlib
+import os
+import tempfile
+from pathlib import Path
+
+import casadi as ca
+import numpy as np
+
+from jaxility._errors import JaxilityError
+from jaxility.backends._settings import settings_files
+from jaxility.backends.acados._installation import (
+    Installation,
+    check_renderer,
+    find_acados,
+    linkage,
+)
+from jaxility.backends.acados._ocp import NAME, Formulation, far, formulate
+from jaxility.runtime._project import Solver
+from jaxility.runtime._text import braced, literal, read_sources
+from jaxility.targets._host import this_machine, why_not_here
+from jaxility.targets._target import Target
+from jaxility.templates._problem import Problem
+
+
+def generate(problem: Problem, precision: str, target: Target) -> Solver:
+    if precision != "float64":
+        raise JaxilityError("acados computes only in float64; ask for that precision")
+    acados = find_acados()
+    check_renderer(acados)
+    formulation = formulate(problem, acados)
+
+    files = read_sources("backends/acados/c") | settings_files(problem, precision)
+    files |= {f"acados/{name}": text for name, text in _render(formulation, acados).items()}
+    files["config.h"] = _config(problem, formulation, acados)
+
+    here = linkage(acados, acados.root, files, this_machine().architecture)
+    if why_not_here(target) is None:
+        there = here
+    elif (root := os.environ.get("ACADOS_TARGET_DIR")) and target.system == "linux":
+        there = linkage(acados, Path(root).absolute(), files, target.architecture)
+    else:
+        there = linkage(acados, acados.root, files, None)
+
+    errors, rows = formulation.stage.numel_out(0), formulation.stage.numel_out(1)
+    width = problem.nx + problem.nu
+    stage = width + formulation.stage.numel_in(2) + 1
+    reals = (problem.horizon + 1) * stage + 2 * errors**2 + 4 * (width + rows + 1) + problem.nu
+    return Solver(files, 8 * reals + 128, 8, there, here)
+
+
+def _render(formulation: Formulation, acados: Installation) -> dict[str, str]:
+    ocp = formulation.ocp
+    with tempfile.TemporaryDirectory() as name, contextlib.chdir(name), acados.running():
+        folder = Path(name, "code")
+        try:
+            if acados.legacy:
+                ocp.code_export_directory = str(folder)
+                acados.template.AcadosOcpSolver.generate(ocp, json_file=f"{name}/ocp.json")
+            else:
+                ocp.code_gen_options.code_export_directory = str(folder)
+                acados.template.AcadosOcpSolver.generate(ocp, verbose=False)
+        except Exception as error:
+            raise JaxilityError(f"acados cannot generate this problem: {error}") from error
+        paths = [*folder.glob("acados_solver_*.[ch]"), *folder.glob("*/*.[ch]")]
+        files = {path.relative_to(folder).as_posix(): path.read_text() for path in sorted(paths)}
+    return files | {"stage.c": _stage_code(formulation)}
+
+
+def _stage_code(formulation: Formulation) -> str:
+    """The errors and constraints with their Jacobian, derived just as acados derives them."""
+    symbols = state, u, _, _ = formulation.stage.sx_in()
+    values = ca.vertcat(*formulation.stage(*symbols))
+    rows = ca.densify(ca.horzcat(values, ca.jacobian(values, ca.vertcat(state, u))))
+    generator = ca.CodeGenerator(f"{NAME}_stage", {"casadi_int": "int"})
+    generator.add(ca.Function(f"{NAME}_stage", symbols, [rows.T]))
+    return str(generator.dump())
+
+
+def _config(problem: Problem, formulation: Formulation, acados: Installation) -> str:
+    sizes = {
+        "LEGACY_ACADOS": int(acados.legacy),
+        "STATES": formulation.stage.numel_in(0),
+        "ERRORS": formulation.stage.numel_out(0),
+        "ITERATIONS": problem.iterations,
+        "LINEAR_COST": int(formulation.linear_cost),
+        "FAR": literal(far(acados)),
+    }
+    tables = {"uses_input": formulation.uses_input}
+    for name, rows in formulation.rows.items():
+        sizes[f"{name.upper()}_ROWS"] = rows.indices.size
+        tables[f"{name}_rows"] = rows.indices
+    lines = [f"#define {name} {value}" for name, value in sizes.items()]
+    lines += [
+        f"static const int {n}[] = {braced(np.append(t, 0).astype(int))};"
+        for n, t in tables.items()
+    ]
+    head = "/* Generated: the sizes of acados's problem, and which of our bounds it has. */\n"
+    return head + "#ifndef CONFIG_H\n#define CONFIG_H\n\n" + "\n".join(lines) + "\n\n#endif\n"

@@ -1,0 +1,215 @@
+"""A problem as an `AcadosOcp`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+from scipy.linalg import block_diag
+
+from jaxility import _checks
+from jaxility._errors import JaxilityError
+from jaxility.backends.acados._installation import Installation, find_acados
+from jaxility.lowering import translate
+from jaxility.templates._problem import Problem
+
+NAME = "ctl_ocp"
+
+
+def far(acados: Installation) -> float:
+    """What stands for an open side. 0.6 masks such a bound; 0.2.2 really imposes it."""
+    return 1e7 if acados.legacy else 1e10
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A family of bounds. Only the entries that are bounded at build time exist in acados."""
+
+    indices: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+    l1: np.ndarray
+    l2: np.ndarray
+
+    @staticmethod
+    def of(lower: Any, upper: Any, l1: Any = np.inf, l2: Any = 0, among: Any = True) -> "Rows":
+        kept = np.flatnonzero((np.isfinite(lower) | np.isfinite(upper)) & among)
+        return Rows(
+            kept, *(np.broadcast_to(v, np.shape(lower))[kept] for v in (lower, upper, l1, l2))
+        )
+
+    @property
+    def soft(self) -> np.ndarray:
+        return np.flatnonzero(np.isfinite(self.l1))
+
+
+@dataclass(frozen=True)
+class Formulation:
+    ocp: Any
+    rows: dict[str, Rows]
+    """For "x", "u", "h" along the horizon, and "h_e" at its end."""
+    uses_input: np.ndarray
+    """For each constraint."""
+    linear_cost: bool
+    """If not, the references follow the parameters in acados's own."""
+    stage: ca.Function
+    """From acados's x, u and p, and the reference, to the errors and all the constraints."""
+
+
+def build_ocp(problem: Problem) -> Any:
+    if not isinstance(problem, Problem):
+        raise JaxilityError(f"expected the Problem that a template returns; got {problem!r}")
+    return formulate(problem, find_acados()).ocp
+
+
+def formulate(problem: Problem, acados: Installation) -> Formulation:
+    terms, nx, nu = problem.terms, problem.nx, problem.nu
+    values = _checks.flatten(problem.parameters)
+    sizes = {
+        "x": nx,
+        "last_u": terms.memory if terms else 0,
+        "u": nu,
+        "p": values.size,
+        "x_ref": nx,
+        "u_ref": nu,
+    }
+    symbols = x, last_u, u, p, x_ref, u_ref = [ca.SX.sym(name, n) for name, n in sizes.items()]
+    state, reference = ca.vertcat(x, last_u), ca.vertcat(x_ref, u_ref)
+
+    errors, h = ca.vertcat(x, u) - reference, ca.SX(0, 1)
+    if terms:
+        # Through `translate`, so that CasADi's derivatives follow the function's own rules.
+        own, h = map(ca.densify, translate(terms.in_jax, *map(np.zeros, sizes.values()))(*symbols))
+        errors = errors if terms.plain_tracking else own
+    linear = not terms or terms.plain_tracking
+
+    with acados.running():
+        ocp = acados.template.AcadosOcp()
+        ocp.model.name = ocp.name = NAME
+        ocp.model.x, ocp.model.u = state, u
+        ocp.model.p = p if linear else ca.vertcat(p, reference)
+        tracked = np.append(problem.x_ref, problem.u_ref)
+        ocp.parameter_values = values if linear else np.append(values, tracked)
+        _dynamics(ocp, problem, acados, x, last_u, u, p)
+        _cost(ocp, problem, errors, linear)
+        rows, uses_input = _constraints(ocp, problem, acados, h)
+        _options(ocp, problem, acados)
+    parts = [state, u, p, reference]
+    return Formulation(ocp, rows, uses_input, linear, ca.Function("stage", parts, [errors, h]))
+
+
+def _dynamics(
+    ocp: Any, problem: Problem, acados: Installation, x: Any, last_u: Any, u: Any, p: Any
+) -> None:
+    """Runge-Kutta written out as a discrete map, which is acados's fastest form."""
+    model, memory = problem.model, last_u.numel()
+    own = p[: model.value.numel_in(2), :]
+    if acados.legacy:
+        following = translate(model.in_jax, *(np.zeros(s.numel()) for s in (x, u, own)))(x, u, own)
+    else:
+        following, AB = model.sample(x, u, own)
+        A, B = ca.diagcat(AB[:, : problem.nx], ca.SX(memory, memory)), AB[:, problem.nx :]
+        B = ca.vertcat(B, ca.SX.eye(problem.nu)[:memory, :])
+        ocp.model.disc_dyn_custom_jac_ux_expr = ca.cse(ca.horzcat(B, A))
+    ocp.model.disc_dyn_expr = ca.densify(ca.vertcat(following, u[:memory, :]))
+
+
+def _cost(ocp: Any, problem: Problem, errors: Any, linear: bool) -> None:
+    cost, nx, nu = ocp.cost, problem.nx, problem.nu
+    extra = list(problem.terms.costs.values()) if problem.terms else []
+    cost.W = block_diag(problem.Q, problem.R, *(term.weight for term in extra))
+    cost.W_e = block_diag(
+        problem.Q_terminal, *(t.terminal_weight for t in extra if not t.uses_input)
+    )
+    cost.cost_type = cost.cost_type_e = "LINEAR_LS" if linear else "NONLINEAR_LS"
+    if linear:
+        cost.Vx, cost.Vu, cost.Vx_e = np.eye(nx + nu, nx), np.eye(nx + nu, nu, -nx), np.eye(nx)
+        cost.yref, cost.yref_e = np.append(problem.x_ref, problem.u_ref), problem.x_ref.copy()
+        return
+    at_end = np.repeat(
+        [True, False, *(not t.uses_input for t in extra)], [nx, nu, *(len(t.weight) for t in extra)]
+    )
+    ocp.model.cost_y_expr, ocp.model.cost_y_expr_e = (
+        errors,
+        _without_input(ocp, errors, np.flatnonzero(at_end)),
+    )
+    cost.yref, cost.yref_e = np.zeros(len(cost.W)), np.zeros(len(cost.W_e))
+
+
+def _without_input(ocp: Any, expression: Any, rows: np.ndarray) -> Any:
+    return ca.substitute(expression[rows.tolist(), :], ocp.model.u, ca.SX.zeros(ocp.model.u.shape))
+
+
+def _constraints(
+    ocp: Any, problem: Problem, acados: Installation, h: Any
+) -> tuple[dict[str, Rows], np.ndarray]:
+    terms = list(problem.terms.constraints.values()) if problem.terms else []
+
+    def joined(field: str) -> np.ndarray:
+        return np.concatenate(
+            [[], *(np.broadcast_to(getattr(t, field), t.lower.shape) for t in terms)]
+        )
+
+    limits = joined("lower"), joined("upper"), joined("l1"), joined("l2")
+    uses_input, terminal = joined("uses_input") > 0, joined("terminal") > 0
+    rows = {
+        "x": Rows.of(problem.x_min, problem.x_max, problem.x_l1, problem.x_l2),
+        "u": Rows.of(problem.u_min, problem.u_max),
+        "h": Rows.of(*limits, among=~terminal),
+        "h_e": Rows.of(*limits, among=~uses_input),
+    }
+    to, open_side = ocp.constraints, far(acados)
+    to.x0 = np.pad(problem.x_ref, (0, ocp.model.x.numel() - problem.nx))
+
+    def impose(kind: str, suffix: str, own: Rows, free: Any = False) -> None:
+        if not own.indices.size:
+            return
+        setattr(to, f"l{kind}{suffix}", np.where(free, -open_side, own.lower.clip(-open_side)))
+        setattr(to, f"u{kind}{suffix}", np.where(free, open_side, own.upper.clip(max=open_side)))
+        if kind == "h":
+            expression = (
+                _without_input(ocp, h, own.indices)
+                if suffix == "_e"
+                else h[own.indices.tolist(), :]
+            )
+            setattr(ocp.model, f"con_h_expr{suffix}", expression)
+        else:
+            setattr(to, f"idx{kind}{suffix}", own.indices)
+        if own.soft.size:
+            setattr(to, f"idxs{kind}{suffix}", own.soft)
+
+    def penalise(suffix: str, scale: float, *families: Rows) -> None:
+        for names, field in ((("zl", "zu"), "l1"), (("Zl", "Zu"), "l2")):
+            weights = np.concatenate([getattr(own, field)[own.soft] for own in families]) / scale
+            for name in names if weights.size else ():
+                setattr(ocp.cost, f"{name}{suffix}", weights)
+
+    impose("bu", "", rows["u"])
+    for suffix, scale in (("", problem.model.dt), ("_e", 1)):  # acados scales a stage's cost by dt
+        impose("bx", suffix, rows["x"])
+        impose("h", suffix, rows[f"h{suffix}"])
+        penalise(suffix, scale, rows["x"], rows[f"h{suffix}"])
+    if not acados.legacy:
+        impose("h", "_0", rows["h"], free=~uses_input[rows["h"].indices])
+        penalise("_0", problem.model.dt, rows["h"])
+    return rows, uses_input
+
+
+def _options(ocp: Any, problem: Problem, acados: Installation) -> None:
+    options = ocp.solver_options
+    if acados.legacy:
+        ocp.dims.N = problem.horizon
+    else:
+        options.N_horizon = problem.horizon
+    options.tf = problem.horizon * problem.model.dt
+    options.integrator_type, options.hessian_approx = "DISCRETE", "GAUSS_NEWTON"
+    options.qp_solver = "PARTIAL_CONDENSING_HPIPM"
+    options.nlp_solver_type = "SQP_RTI" if problem.iterations == 1 else "SQP"
+    if problem.iterations > 1:
+        options.nlp_solver_max_iter, options.globalization = (
+            problem.iterations,
+            "MERIT_BACKTRACKING",
+        )
+        options.tol = problem.tolerance or 1e-6
+    options.qp_solver_tol_stat = 1e-6
+    options.qp_solver_tol_eq = options.qp_solver_tol_ineq = options.qp_solver_tol_comp = 1e-8

@@ -1,0 +1,81 @@
+/* The controller's interface on an acados solver. acados keeps its own memory, on the heap. */
+#ifndef ADAPTER_H
+#define ADAPTER_H
+
+#include <stdint.h>
+#include <string.h>
+
+#include "acados/acados_solver_ctl_ocp.h"
+#include "config.h"
+#include "settings.h"
+
+#define MAGIC 0x41636164u
+#define VARIABLES (CTL_NX + CTL_NU)
+
+/* Limits and penalties, for the states, then the inputs, then the constraints. */
+enum { ON_STATES = 0, ON_INPUTS = CTL_NX, ON_ROWS = VARIABLES, LIMITS = VARIABLES + CTL_NH };
+
+typedef struct {
+    ctl_ocp_solver_capsule *capsule;
+    /* For each stage, the parameters and then the references: acados's p, or the start of it. */
+    double given[CTL_HORIZON + 1][CTL_NP + VARIABLES];
+    double W[2][ERRORS * ERRORS]; /* running, then terminal */
+    double lower[LIMITS], upper[LIMITS], l1[LIMITS], l2[LIMITS];
+    double applied[CTL_NU];
+    uint32_t magic;
+    int plan_age, sqp_iterations, qp_iterations;
+    bool warm, prepared, has_applied, weights_changed, limits_changed;
+} adapter;
+
+#define NLP(a) (a)->capsule->nlp_config, (a)->capsule->nlp_dims
+#define SET_COST(a, ...) ocp_nlp_cost_model_set(NLP(a), (a)->capsule->nlp_in, __VA_ARGS__)
+#define SET_OPTION(a, ...)                                                                         \
+    ocp_nlp_solver_opts_set((a)->capsule->nlp_config, (a)->capsule->nlp_opts, __VA_ARGS__)
+#define GET_PLAN(a, ...) ocp_nlp_out_get(NLP(a), (a)->capsule->nlp_out, __VA_ARGS__)
+#if LEGACY_ACADOS
+#define SET_LIMIT(a, ...) ocp_nlp_constraints_model_set(NLP(a), (a)->capsule->nlp_in, __VA_ARGS__)
+#define SET_PLAN(a, ...) ocp_nlp_out_set(NLP(a), (a)->capsule->nlp_out, __VA_ARGS__)
+#define GET(a, ...) ocp_nlp_get((a)->capsule->nlp_config, (a)->capsule->nlp_solver, __VA_ARGS__)
+#define FORGET(a) ctl_ocp_acados_reset((a)->capsule, 1)
+#else
+#define SET_LIMIT(a, ...)                                                                          \
+    ocp_nlp_constraints_model_set(NLP(a), (a)->capsule->nlp_in, (a)->capsule->nlp_out, __VA_ARGS__)
+#define SET_PLAN(a, ...)                                                                           \
+    ocp_nlp_out_set(NLP(a), (a)->capsule->nlp_out, (a)->capsule->nlp_in, __VA_ARGS__)
+#define GET(a, ...) ocp_nlp_get((a)->capsule->nlp_solver, __VA_ARGS__)
+#define FORGET(a) ctl_ocp_acados_reset((a)->capsule, 1, 0, 0, 0)
+#endif
+
+static inline adapter *adapter_of(const ctl_workspace *workspace) {
+    adapter *a = (adapter *)workspace;
+    return a && (uintptr_t)a % CTL_WORKSPACE_ALIGNMENT == 0 && a->magic == MAGIC ? a : NULL;
+}
+
+static inline int refusal(const adapter *a) {
+    return a ? CTL_BAD_ARGUMENT : CTL_NOT_INITIALISED;
+}
+
+static inline double *input_reference(adapter *a, int k) {
+    return &a->given[k][CTL_NP + CTL_NX];
+}
+
+static inline void bound_input(const adapter *a, const double *from, double *u) {
+    for (int i = 0; i < CTL_NU; ++i) {
+        u[i] = fmin(fmax(from[i], a->lower[ON_INPUTS + i]), a->upper[ON_INPUTS + i]);
+    }
+}
+
+/* acados's state, which ends with the last input if its rate has a cost. */
+static inline void whole_state(adapter *a, const double *x, double *whole) {
+    memcpy(whole, x, CTL_NX * sizeof *x);
+#if STATES > CTL_NX
+    bound_input(a, a->has_applied ? a->applied : input_reference(a, 0), whole + CTL_NX);
+#else
+    (void)a;
+#endif
+}
+
+/* Hand acados the weights and limits, if they have changed. */
+void ctl_flush_settings(adapter *a);
+
+#endif

@@ -1,0 +1,159 @@
+/* The life cycle, and the control step with its fall-backs. */
+#include "adapter.h"
+
+typedef char the_adapter_fits_its_workspace[sizeof(adapter) <= CTL_WORKSPACE_SIZE ? 1 : -1];
+
+enum { WHOLE_STEP, PREPARATION, FEEDBACK };
+
+int ctl_init(ctl_workspace *workspace) {
+    if (!workspace || (uintptr_t)workspace % CTL_WORKSPACE_ALIGNMENT != 0) {
+        return CTL_BAD_ARGUMENT;
+    }
+    adapter *a = memset(workspace, 0, sizeof *workspace);
+    a->capsule = ctl_ocp_acados_create_capsule();
+    if (!a->capsule || ctl_ocp_acados_create(a->capsule) != 0) {
+        return CTL_NOT_INITIALISED;
+    }
+    a->magic = MAGIC;
+    return apply_defaults(workspace);
+}
+
+int ctl_reset(ctl_workspace *workspace) {
+    adapter *a = adapter_of(workspace);
+    if (!a) {
+        return CTL_NOT_INITIALISED;
+    }
+    a->warm = a->prepared = a->has_applied = false;
+    return CTL_OK;
+}
+
+int ctl_destroy(ctl_workspace *workspace) {
+    adapter *a = adapter_of(workspace);
+    if (!a) {
+        return CTL_NOT_INITIALISED;
+    }
+    ctl_ocp_acados_free(a->capsule);
+    ctl_ocp_acados_free_capsule(a->capsule);
+    a->magic = 0;
+    return CTL_OK;
+}
+
+int ctl_acados_tune(ctl_workspace *workspace, int stages, int mode, int warm_start) {
+    static const char modes[][10] = {"SPEED_ABS", "SPEED", "BALANCE", "ROBUST"};
+    adapter *a = adapter_of(workspace);
+    if (!a || stages < 1 || stages > CTL_HORIZON || mode < 0 || mode > 3 || warm_start < 0 ||
+        warm_start > 2) {
+        return refusal(a);
+    }
+    /* A mode brings its own tolerances, so set ours again. */
+    double stationarity = 1e-6, feasibility = 1e-8;
+    int iterations = 50;
+    SET_OPTION(a, "qp_hpipm_mode", (void *)modes[mode]);
+    SET_OPTION(a, "qp_tol_stat", &stationarity);
+    SET_OPTION(a, "qp_tol_eq", &feasibility);
+    SET_OPTION(a, "qp_tol_ineq", &feasibility);
+    SET_OPTION(a, "qp_tol_comp", &feasibility);
+    SET_OPTION(a, "qp_iter_max", &iterations);
+    SET_OPTION(a, "qp_warm_start", &warm_start);
+    bool from_last_step = warm_start > 0;
+    SET_OPTION(a, "warm_start_first_qp", &from_last_step);
+    a->warm = a->prepared = false;
+    return ctl_ocp_acados_update_qp_solver_cond_N(a->capsule, stages) ? CTL_BAD_ARGUMENT : CTL_OK;
+}
+
+static int run(adapter *a, int phase) {
+    if (ITERATIONS == 1) {
+        SET_OPTION(a, "rti_phase", &phase);
+    }
+    return ctl_ocp_acados_solve(a->capsule);
+}
+
+int ctl_prepare(ctl_workspace *workspace) {
+    adapter *a = adapter_of(workspace);
+    if (!a) {
+        return CTL_NOT_INITIALISED;
+    }
+    if (ITERATIONS == 1 && a->warm && !a->prepared) {
+        ctl_flush_settings(a);
+        run(a, PREPARATION);
+        a->prepared = true;
+    }
+    return CTL_OK;
+}
+
+static void start_afresh(adapter *a, double *x) {
+    FORGET(a);
+    for (int k = 0; k <= CTL_HORIZON; ++k) {
+        SET_PLAN(a, k, "x", x);
+        if (k < CTL_HORIZON) {
+            double u[CTL_NU];
+            bound_input(a, input_reference(a, k), u);
+            SET_PLAN(a, k, "u", u);
+        }
+    }
+    a->prepared = false;
+}
+
+static int solve(adapter *a, double *x) {
+    ctl_flush_settings(a);
+    SET_LIMIT(a, 0, "lbx", x);
+    SET_LIMIT(a, 0, "ubx", x);
+    const int status = run(a, a->prepared ? FEEDBACK : WHOLE_STEP);
+    a->prepared = false;
+
+    /* A real-time iteration reports success even if its QP ran out of iterations. */
+    int qp_status = 0;
+    if (ITERATIONS == 1) {
+        GET(a, "qp_status", &qp_status);
+    }
+    GET(a, "sqp_iter", &a->sqp_iterations);
+    GET(a, "qp_iter", &a->qp_iterations);
+    double u[CTL_NU];
+    GET_PLAN(a, 0, "u", u);
+    if (!all_finite(u, CTL_NU)) {
+        return CTL_DIVERGED;
+    }
+    if (status == ACADOS_MAXITER && ITERATIONS > 1) {
+        return CTL_MAX_ITERATIONS;
+    }
+    return status == ACADOS_SUCCESS && qp_status == 0 ? CTL_OK : CTL_QP_FAILED;
+}
+
+int ctl_feedback(ctl_workspace *workspace, const double *measured, double *u) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !measured || !u) {
+        return refusal(a);
+    }
+    double x[STATES], planned[CTL_NU];
+    whole_state(a, measured, x);
+
+    int status = CTL_INVALID_STATE;
+    if (all_finite(x, STATES)) {
+        const bool warm = a->warm;
+        if (!warm) {
+            start_afresh(a, x);
+        }
+        status = solve(a, x);
+        a->warm = status <= CTL_MAX_ITERATIONS;
+        if (warm && !a->warm) {
+            start_afresh(a, x);
+            a->warm = solve(a, x) <= CTL_MAX_ITERATIONS;
+        }
+        a->plan_age = 0;
+    } else if (a->plan_age < CTL_HORIZON - 1) {
+        ++a->plan_age;
+    }
+
+    if (a->warm) {
+        GET_PLAN(a, a->plan_age, "u", planned);
+    }
+    bound_input(a, a->warm ? planned : input_reference(a, 0), a->applied);
+    memcpy(u, a->applied, sizeof a->applied);
+    a->has_applied = true;
+    a->warm &= status <= CTL_INVALID_STATE;
+    return status;
+}
+
+int ctl_step(ctl_workspace *workspace, const double *x, double *u) {
+    return ctl_feedback(workspace, x, u);
+}

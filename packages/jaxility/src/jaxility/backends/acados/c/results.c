@@ -1,0 +1,189 @@
+/* The getters, and the model at a point of the caller's choosing. None disturbs the plan. */
+#include "adapter.h"
+
+#define COLUMNS (1 + STATES + CTL_NU)
+
+/* CasADi's calling convention. */
+typedef int function(const double **, double **, int *, double *, void *);
+typedef int work_sizes(int *, int *, int *, int *);
+function ctl_ocp_stage, ctl_ocp_dyn_disc_phi_fun_jac;
+work_sizes ctl_ocp_stage_work, ctl_ocp_dyn_disc_phi_fun_jac_work;
+const int *ctl_ocp_dyn_disc_phi_fun_jac_sparsity_out(int);
+
+static void call(function *f, work_sizes *work, const double *const inputs[4], double *first,
+                 double *second) {
+    int arguments, results, integers, reals;
+    work(&arguments, &results, &integers, &reals);
+    const double *argument[arguments + 4];
+    double *result[results + 2], real[reals + 1];
+    int integer[integers + 1];
+    memcpy(argument, inputs, 4 * sizeof *inputs);
+    result[0] = first;
+    result[1] = second;
+    f(argument, result, integer, real, NULL);
+}
+
+/* Stage k's cost. Each row of `rows` gets an error or a constraint, and then its derivatives. */
+static double evaluate(adapter *a, int k, const double *x, const double *u, double (*rows)[COLUMNS],
+                       double *weighted) {
+    const double *inputs[] = {x, u, a->given[k], &a->given[k][CTL_NP]};
+    call(ctl_ocp_stage, ctl_ocp_stage_work, inputs, rows[0], NULL);
+    const bool last = k == CTL_HORIZON;
+    double cost = 0;
+    for (int i = 0; i < ERRORS; ++i) {
+        weighted[i] = 0;
+        for (int j = 0; j < ERRORS; ++j) {
+            weighted[i] += (last ? 1 : CTL_DT) * a->W[last][i * ERRORS + j] * rows[j][0];
+        }
+        cost += weighted[i] * rows[i][0] / 2;
+    }
+    return cost;
+}
+
+static double evaluate_plan(adapter *a, int k, double *x, double *h) {
+    double u[CTL_NU], rows[ERRORS + CTL_NH][COLUMNS], weighted[ERRORS];
+    GET_PLAN(a, k, "x", x);
+    GET_PLAN(a, k < CTL_HORIZON ? k : k - 1, "u", u);
+    const double cost = evaluate(a, k, x, u, rows, weighted);
+    for (int r = 0; r < CTL_NH; ++r) {
+        h[r] = rows[ERRORS + r][0];
+    }
+    return cost;
+}
+
+int ctl_get_predicted_state(const ctl_workspace *workspace, int k, double *x) {
+    const adapter *a = adapter_of(workspace);
+    if (!a || !x || k < 0 || k > CTL_HORIZON) {
+        return refusal(a);
+    }
+    double whole[STATES];
+    GET_PLAN(a, k, "x", whole);
+    memcpy(x, whole, CTL_NX * sizeof *x);
+    return CTL_OK;
+}
+
+int ctl_get_predicted_input(const ctl_workspace *workspace, int k, double *u) {
+    const adapter *a = adapter_of(workspace);
+    if (!a || !u || k < 0 || k >= CTL_HORIZON) {
+        return refusal(a);
+    }
+    GET_PLAN(a, k, "u", u);
+    bound_input(a, u, u);
+    return CTL_OK;
+}
+
+int ctl_get_predicted_constraints(ctl_workspace *workspace, int k, double *h) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !h || k < 0 || k > CTL_HORIZON) {
+        return refusal(a);
+    }
+    double x[STATES];
+    evaluate_plan(a, k, x, h);
+    return CTL_OK;
+}
+
+int ctl_get_cost(ctl_workspace *workspace, double *cost) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !cost) {
+        return refusal(a);
+    }
+    double x[STATES], h[CTL_NH + 1];
+    *cost = 0;
+    for (int k = 0; k <= CTL_HORIZON; ++k) {
+        *cost += evaluate_plan(a, k, x, h);
+    }
+    return CTL_OK;
+}
+
+static double further(const adapter *a, double so_far, int j, double value) {
+    return isnan(so_far + value) ? (double)NAN
+                                 : fmax(so_far, fmax(a->lower[j] - value, value - a->upper[j]));
+}
+
+int ctl_get_violation(ctl_workspace *workspace, double *violation) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !violation) {
+        return refusal(a);
+    }
+    double x[STATES], h[CTL_NH + 1];
+    *violation = 0;
+    for (int k = 0; k <= CTL_HORIZON; ++k) {
+        evaluate_plan(a, k, x, h);
+        for (int i = 0; k > 0 && i < CTL_NX; ++i) {
+            *violation = further(a, *violation, ON_STATES + i, x[i]);
+        }
+        for (int i = 0; i < (k < CTL_HORIZON ? H_ROWS : H_E_ROWS); ++i) {
+            const int r = k < CTL_HORIZON ? h_rows[i] : h_e_rows[i];
+            *violation =
+                k > 0 || uses_input[r] ? further(a, *violation, ON_ROWS + r, h[r]) : *violation;
+        }
+    }
+    return CTL_OK;
+}
+
+int ctl_get_iterations(const ctl_workspace *workspace, int *sqp, int *qp) {
+    const adapter *a = adapter_of(workspace);
+    if (!a || !sqp || !qp) {
+        return refusal(a);
+    }
+    *sqp = a->sqp_iterations;
+    *qp = a->qp_iterations;
+    return CTL_OK;
+}
+
+int ctl_predict(ctl_workspace *workspace, const double *x, const double *u, double *next, double *A,
+                double *B) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !x || !u || !next || !A != !B) {
+        return refusal(a);
+    }
+    double whole[STATES], following[STATES], entries[STATES * (STATES + CTL_NU)];
+    whole_state(a, x, whole);
+    const double *inputs[] = {whole, u, a->given[0], NULL};
+    call(ctl_ocp_dyn_disc_phi_fun_jac, ctl_ocp_dyn_disc_phi_fun_jac_work, inputs, following,
+         entries);
+    memcpy(next, following, CTL_NX * sizeof *next);
+    if (A) {
+        /* The entries are [B A] by rows, in CasADi's compressed form. */
+        const int *starts = ctl_ocp_dyn_disc_phi_fun_jac_sparsity_out(1) + 2;
+        const bool dense = starts[0] == 1;
+        const int width = CTL_NU + STATES;
+        memset(A, 0, CTL_NX * CTL_NX * sizeof *A);
+        memset(B, 0, CTL_NX * CTL_NU * sizeof *B);
+        for (int i = 0; i < CTL_NX; ++i) {
+            for (int e = dense ? i * width : starts[i];
+                 e < (dense ? (i + 1) * width : starts[i + 1]); ++e) {
+                const int j = dense ? e % width : starts[STATES + 1 + e];
+                if (j < VARIABLES) {
+                    *(j < CTL_NU ? &B[i * CTL_NU + j] : &A[i * CTL_NX + j - CTL_NU]) = entries[e];
+                }
+            }
+        }
+    }
+    return CTL_OK;
+}
+
+int ctl_evaluate(ctl_workspace *workspace, const double *x, const double *u, double *values,
+                 double *jacobian) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !x || !u || !values) {
+        return refusal(a);
+    }
+    double whole[STATES], rows[ERRORS + CTL_NH][COLUMNS], weighted[ERRORS];
+    whole_state(a, x, whole);
+    values[0] = evaluate(a, 0, whole, u, rows, weighted);
+    for (int r = 0; r < CTL_NH; ++r) {
+        values[1 + r] = rows[ERRORS + r][0];
+    }
+    for (int j = 0; jacobian && j < VARIABLES; ++j) {
+        const int column = 1 + (j < CTL_NX ? j : j - CTL_NX + STATES);
+        jacobian[j] = 0;
+        for (int i = 0; i < ERRORS; ++i) {
+            jacobian[j] += weighted[i] * rows[i][column];
+        }
+        for (int r = 0; r < CTL_NH; ++r) {
+            jacobian[(1 + r) * VARIABLES + j] = rows[ERRORS + r][column];
+        }
+    }
+    return CTL_OK;
+}

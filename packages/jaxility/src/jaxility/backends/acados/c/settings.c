@@ -1,0 +1,188 @@
+/* The setters. acados fixes which entries are bounded, and which of them are soft, when it
+ * generates code, so a call that would change either is refused. */
+#include "adapter.h"
+
+static int set_given(adapter *a, int k, int stages, const double *values, int offset, int count) {
+    if (!a || (count && !values) || k < CTL_ALL_STAGES || k >= stages ||
+        !all_finite(values, count)) {
+        return refusal(a);
+    }
+    const int end = k == CTL_ALL_STAGES ? stages : k + 1;
+    for (k = k == CTL_ALL_STAGES ? 0 : k; count && k < end; ++k) {
+        memcpy(&a->given[k][offset], values, (size_t)count * sizeof *values);
+        if (LINEAR_COST && offset >= CTL_NP) {
+            SET_COST(a, k, "yref", &a->given[k][CTL_NP]);
+        } else {
+            ctl_ocp_acados_update_params(a->capsule, k, a->given[k],
+                                         CTL_NP + !LINEAR_COST * VARIABLES);
+        }
+    }
+    a->prepared = false;
+    return CTL_OK;
+}
+
+int ctl_set_state_reference(ctl_workspace *workspace, int k, const double *x_ref) {
+    return set_given(adapter_of(workspace), k, CTL_HORIZON + 1, x_ref, CTL_NP, CTL_NX);
+}
+
+int ctl_set_input_reference(ctl_workspace *workspace, int k, const double *u_ref) {
+    return set_given(adapter_of(workspace), k, CTL_HORIZON, u_ref, CTL_NP + CTL_NX, CTL_NU);
+}
+
+int ctl_set_parameters(ctl_workspace *workspace, int k, const double *parameters) {
+    return set_given(adapter_of(workspace), k, CTL_HORIZON + 1, parameters, 0, CTL_NP);
+}
+
+static void place_weight(adapter *a, int terminal, int at, const double *W, int n) {
+    for (int i = 0; W && i < n; ++i) {
+        memcpy(&a->W[terminal][(at + i) * ERRORS + at], &W[i * n], (size_t)n * sizeof *W);
+    }
+    a->weights_changed = true;
+    a->prepared = false;
+}
+
+int ctl_set_weights(ctl_workspace *workspace, const double *Q, const double *R,
+                    const double *Q_terminal) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !is_weight(Q, CTL_NX) || !is_weight(R, CTL_NU) || !is_weight(Q_terminal, CTL_NX)) {
+        return refusal(a);
+    }
+    place_weight(a, 0, 0, Q, CTL_NX);
+    place_weight(a, 0, CTL_NX, R, CTL_NU);
+    place_weight(a, 1, 0, Q_terminal, CTL_NX);
+    return CTL_OK;
+}
+
+int ctl_set_cost_weights(ctl_workspace *workspace, int cost, const double *W,
+                         const double *W_terminal) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !are_cost_weights(cost, W, W_terminal)) {
+        return refusal(a);
+    }
+    int at = VARIABLES;
+    for (int i = 0; i < cost && i < CTL_COSTS; ++i) {
+        at += costs[i].size;
+    }
+    place_weight(a, 0, at, W, costs[cost].size);
+    place_weight(a, 1, at, W_terminal, costs[cost].size);
+    return CTL_OK;
+}
+
+static int set_pair(adapter *a, double *to_first, double *to_second, const double *first,
+                    const double *second, int count) {
+    memcpy(to_first, first, (size_t)count * sizeof *first);
+    memcpy(to_second, second, (size_t)count * sizeof *second);
+    a->limits_changed = true;
+    a->prepared = false;
+    return CTL_OK;
+}
+
+static int set_bounds(adapter *a, int at, int count, const double *lower, const double *upper,
+                      const double *built_lower, const double *built_upper) {
+    bool usable = a && is_box(lower, upper, count);
+    for (int i = 0; usable && i < count; ++i) {
+        usable = isfinite(built_lower[i]) || isfinite(built_upper[i]) ||
+                 (isinf(lower[i]) && isinf(upper[i]));
+    }
+    return usable ? set_pair(a, &a->lower[at], &a->upper[at], lower, upper, count) : refusal(a);
+}
+
+static int set_penalties(adapter *a, int at, int count, const double *l1, const double *l2,
+                         const double *built) {
+    bool usable = a && are_penalties(l1, l2, count);
+    for (int i = 0; usable && i < count; ++i) {
+        usable = !isinf(l1[i]) == !isinf(built[i]);
+    }
+    return usable ? set_pair(a, &a->l1[at], &a->l2[at], l1, l2, count) : refusal(a);
+}
+
+#define BUILT ctl_default_settings
+
+int ctl_set_state_bounds(ctl_workspace *workspace, const double *lower, const double *upper) {
+    return set_bounds(adapter_of(workspace), ON_STATES, CTL_NX, lower, upper, BUILT.x_min,
+                      BUILT.x_max);
+}
+
+int ctl_set_input_bounds(ctl_workspace *workspace, const double *lower, const double *upper) {
+    return set_bounds(adapter_of(workspace), ON_INPUTS, CTL_NU, lower, upper, BUILT.u_min,
+                      BUILT.u_max);
+}
+
+int ctl_set_constraint_bounds(ctl_workspace *workspace, const double *lower, const double *upper) {
+    return set_bounds(adapter_of(workspace), ON_ROWS, CTL_NH, lower, upper, BUILT.h_min,
+                      BUILT.h_max);
+}
+
+int ctl_set_state_penalties(ctl_workspace *workspace, const double *l1, const double *l2) {
+    return set_penalties(adapter_of(workspace), ON_STATES, CTL_NX, l1, l2, BUILT.x_l1);
+}
+
+int ctl_set_constraint_penalties(ctl_workspace *workspace, const double *l1, const double *l2) {
+    return set_penalties(adapter_of(workspace), ON_ROWS, CTL_NH, l1, l2, BUILT.h_l1);
+}
+
+/* The last stage has the state's errors, and those of the costs that need no input. */
+static void flush_weights(adapter *a) {
+    int kept[ERRORS], count = 0;
+    for (; count < CTL_NX; ++count) {
+        kept[count] = count;
+    }
+    for (int cost = 0, at = VARIABLES; cost < CTL_COSTS; at += costs[cost++].size) {
+        for (int i = 0; !costs[cost].uses_input && i < costs[cost].size; ++i) {
+            kept[count++] = at + i;
+        }
+    }
+    double terminal[ERRORS * ERRORS];
+    for (int i = 0; i < count * count; ++i) {
+        terminal[i] = a->W[1][kept[i / count] * ERRORS + kept[i % count]];
+    }
+    for (int k = 0; k <= CTL_HORIZON; ++k) {
+        SET_COST(a, k, "W", k < CTL_HORIZON ? a->W[0] : terminal);
+    }
+}
+
+typedef struct {
+    double l1[LIMITS], l2[LIMITS];
+    int count;
+} slacks;
+
+static void flush_rows(adapter *a, int k, const char *lower_name, const char *upper_name, int at,
+                       const int *rows, int count, slacks *soft) {
+    double lower[LIMITS], upper[LIMITS];
+    const double scale = k < CTL_HORIZON ? CTL_DT : 1; /* acados scales a stage's cost by dt */
+    for (int i = 0; i < count; ++i) {
+        const int j = at + rows[i];
+        const bool given = k == 0 && at == ON_ROWS && !uses_input[rows[i]];
+        lower[i] = given ? -FAR : fmax(a->lower[j], -FAR);
+        upper[i] = given ? FAR : fmin(a->upper[j], FAR);
+        if (at != ON_INPUTS && !isinf(a->l1[j])) {
+            soft->l1[soft->count] = a->l1[j] / scale;
+            soft->l2[soft->count++] = a->l2[j] / scale;
+        }
+    }
+    if (count) {
+        SET_LIMIT(a, k, lower_name, lower);
+        SET_LIMIT(a, k, upper_name, upper);
+    }
+}
+
+void ctl_flush_settings(adapter *a) {
+    if (a->weights_changed) {
+        flush_weights(a);
+    }
+    for (int k = 0; a->limits_changed && k <= CTL_HORIZON; ++k) {
+        const bool last = k == CTL_HORIZON;
+        slacks soft = {.count = 0};
+        flush_rows(a, k, "lbu", "ubu", ON_INPUTS, u_rows, last ? 0 : U_ROWS, &soft);
+        flush_rows(a, k, "lbx", "ubx", ON_STATES, x_rows, k == 0 ? 0 : X_ROWS, &soft);
+        flush_rows(a, k, "lh", "uh", ON_ROWS, last ? h_e_rows : h_rows, last ? H_E_ROWS : H_ROWS,
+                   &soft);
+        if (soft.count) {
+            SET_COST(a, k, "zl", soft.l1);
+            SET_COST(a, k, "zu", soft.l1);
+            SET_COST(a, k, "Zl", soft.l2);
+            SET_COST(a, k, "Zu", soft.l2);
+        }
+    }
+    a->weights_changed = a->limits_changed = false;
+}
