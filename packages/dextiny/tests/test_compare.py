@@ -2,6 +2,7 @@
 
 import enum
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -195,6 +196,16 @@ def test_a_number_that_must_be_known_is_a_constant():
     assert not dx.compare(jnp.sum, lambda x, axis: x.sum(0), X, 1)
 
 
+def test_a_number_that_must_be_known_leaves_the_others_free():
+    scaled = lambda x, axis, scale: x.sum(axis) * scale
+    assert not dx.compare(scaled, lambda x, axis, _: x.sum(axis) * 2.0, X, 1, 2.0)
+    assert "as constants: args[1]." in str(dx.compare(scaled, scaled, X, 1, 2.0))
+    by = lambda key: lambda x, config: x.sum(config["axis"]) * config[key]
+    config = {"axis": 1, "beta": 0.9, "decay": 0.9}
+    assert dx.compare(by("beta"), by("beta"), X, config)
+    assert not dx.compare(by("beta"), by("decay"), X, config)
+
+
 def test_a_branch_on_the_kind_of_an_argument_is_followed():
     Mode = enum.IntEnum("Mode", "SIN COS")
     by_mode = lambda x, mode: jnp.sin(x) if mode is Mode.SIN else jnp.cos(x)
@@ -219,6 +230,23 @@ def test_state_that_is_updated_in_place_is_compared():
     report = dx.compare(step(), lambda layer, x: nnx.clone(layer)(x), layer, X)
     assert "with updates to args[0].mean" in report.diff()[-1].message
     assert not layer.mean[...].any()
+
+
+def test_outputs_may_hold_functions_and_strings():
+    def step(rate):
+        def fn(model, x):
+            grads = eqx.filter_grad(lambda m: m(x).sum())(model)
+            return eqx.apply_updates(model, jax.tree.map(lambda g: -rate * g, grads))
+
+        return fn
+
+    model = eqx.filter_eval_shape(eqx.nn.MLP, 3, 3, 3, 1, key=jax.random.key(0))
+    assert dx.compare(step(0.1), eqx.filter_jit(step(0.1)), model, X[0])
+    assert not dx.compare(step(0.1), step(0.2), model, X[0])
+    for a, b in ((jnp.sin, jnp.cos), ("train", "test")):
+        (difference,) = dx.compare(lambda x, a=a: (x, a), lambda x, b=b: (x, b), X).diff()
+        assert repr(a) in difference.message
+        assert repr(b) in difference.message
 
 
 def test_only_an_untraceable_reference_is_an_error():

@@ -1,6 +1,5 @@
 """All that differs between the targets, and the helper functions that modules share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from string import Template
 
@@ -12,7 +11,7 @@ class Dialect:
     words: dict[str, str]
     """What `$word` stands for in the code that the emitter writes."""
     activations: dict[str, str]
-    lookup: Callable[[int], list[str]]
+    lookup: list[str]
     has_scan: bool
 
     def spell(self, code: str) -> str:
@@ -40,7 +39,7 @@ DIALECTS = {
             "sigmoid": "jax.nn.sigmoid({})",
             "tanh": "jnp.tanh({})",
         },
-        lookup=lambda vocab: [
+        lookup=[
             "# An id outside the vocabulary gives NaN, never another token's row.",
             'return params.at[x].get(mode="fill", wrap_negative_indices=False)',
         ],
@@ -70,9 +69,9 @@ DIALECTS = {
             "sigmoid": "mx.sigmoid({})",
             "tanh": "mx.tanh({})",
         },
-        lookup=lambda vocab: [
+        lookup=[
             "# MLX does not check indices. An id outside the vocabulary gives NaN.",
-            f"ids = mx.clip(x.astype(mx.int32), 0, {vocab - 1})",
+            "ids = mx.clip(x.astype(mx.int32), 0, len(params) - 1)",
             "return mx.where((ids == x)[..., None], params[ids], mx.nan)",
         ],
         has_scan=False,
@@ -101,6 +100,11 @@ def _check_input(x, width, min_rank=1):
     if x.ndim < min_rank or x.shape[-1] != width:
         axes = "..., seq" if min_rank == 2 else "..."
         raise ValueError(f"expected an input of shape ({axes}, {width}), got {x.shape}")
+
+
+def _check_copies(params, count):
+    if len(params) != count:
+        raise ValueError(f"expected parameters for {count} layers, got {len(params)}")
 
 
 def _layernorm(params, x, eps):
@@ -143,8 +147,9 @@ def _stack(layers):
     return tree_map(lambda *leaves: $np.stack(leaves), *layers)
 
 
-def _unstack(params, i):
-    return tree_map(lambda leaf: leaf[i], params)
+def _unstack(params, count):
+    tree_map(lambda leaf: _check_copies(leaf, count), params)
+    return [tree_map(lambda leaf, i=i: leaf[i], params) for i in range(count)]
 '''
 
 HELPERS = {text[4 : text.index("(")]: text for text in _HELPERS.strip().split("\n\n\n")}
