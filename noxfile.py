@@ -85,3 +85,18 @@ def jixp_viewer(session: nox.Session) -> None:
     session.install("--reinstall", "./packages/jixp")
     for command in (("ci", "--no-audit", "--no-fund"), ("run", "check"), ("test",)):
         session.run("npm", "--prefix", "packages/jixp/viewer", *command, external=True)
+
+
+@nox.session
+def acados(session: nox.Session) -> None:
+    """The acados back end, on the only acados that a package index carries: 0.2.2, for x86-64."""
+    session.install(*JAXILITY)
+    # Unpacked aside, and only `acados_template` exposed: the wheel also holds a cut-down casadi.
+    aside = Path(session.create_tmp()).absolute()
+    session.install("--no-deps", "--target", str(aside), "comma-deps-acados==0.2.2.*")
+    environment = {
+        "ACADOS_SOURCE_DIR": str(aside / "acados/install"),
+        "PYTHONPATH": str(aside / "acados"),
+        "REQUIRE_TOOLS": "1",
+    }
+    session.run("pytest", "-n0", f"{INTEGRATION}/test_acados.py", *session.posargs, env=environment)

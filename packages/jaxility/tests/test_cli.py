@@ -28,6 +28,7 @@ steps = 60
 @pytest.fixture
 def cli(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("ACADOS_SOURCE_DIR", raising=False)
     (tmp_path / "robot.py").write_text(ROBOT)
     (tmp_path / "options.toml").write_text(OPTIONS)
 
@@ -98,6 +99,7 @@ def test_a_failed_loop_is_an_error(cli, tmp_path):
         ("build cartpole --key robot.py", "not an Ed25519 key"),
         ("simulate cartpole --plot a.bmp", "must end in .png"),
         ("hil cartpole --target cortex-m4 --ssh board", "use a serial port"),
+        ("build cartpole --backend acados", "ACADOS_SOURCE_DIR is not set"),
         ("verify nowhere", "expected a build folder"),
         ("keygen robot.py", "never overwritten"),
     ],

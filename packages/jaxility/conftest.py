@@ -34,8 +34,8 @@ def built(tmp_path_factory):
     artifacts = {}
 
     def build(robot="cartpole", *, target="host", precision=None, toolchain=None, **options):
-        template = options.pop("template", "TrackingMPC")
-        key = (robot, target, precision, toolchain, template, repr(options))
+        template, backend = options.pop("template", None), options.pop("backend", "native")
+        key = (robot, target, precision, toolchain, template, backend, repr(options))
         if key not in artifacts:
             artifacts[key] = jaxility.build(
                 robot,
@@ -43,6 +43,7 @@ def built(tmp_path_factory):
                 precision=precision,
                 toolchain=toolchain,
                 template=template,
+                backend=backend,
                 template_options=options,
                 out=tmp_path_factory.mktemp("build"),
             )

@@ -1,0 +1,142 @@
+"""The acados back end against the native one. `nox -s acados` runs these on 0.2.2; for your own
+installation, run this file with pytest."""
+
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+import jaxility
+from jaxility import JaxilityError
+from jaxility.bench import _race
+from jaxility.cli import main
+
+from ..tests.solver.test_general_problems import OPTIONS, ROBOT
+
+
+def both(built, *arguments, **options):
+    return [built(*arguments, backend=backend, **options) for backend in ("native", "acados")]
+
+
+@pytest.mark.parametrize(
+    ("robot", "template"),
+    [*((name, None) for name in jaxility.zoo.names()), ("cartpole", "LQR"), ("arm6", "WBC")],
+)
+def test_both_back_ends_agree(built, robot, template):
+    ours, theirs = map(jaxility.simulate, both(built, robot, template=template))
+    assert set(theirs.status) == {"ok"}
+    np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4 * np.ptp(ours.u))
+
+
+def test_every_kind_of_term_and_setter_agrees(built):
+    constraints = {
+        name: jaxility.Constraint(c.function, lower=-0.3, upper=0.3, terminal=c.terminal, **soft)
+        for (name, c), soft in zip(
+            OPTIONS["constraints"].items(), [{"l1": 2}, {}, {"l2": 9}], strict=True
+        )
+    }
+    options = OPTIONS | {
+        "constraints": constraints,
+        "x_max": [0.4, np.inf, 1],
+        "x_l1": 3,
+        "x_l2": 1,
+    }
+    plans = []
+    for artifact in both(built, ROBOT, **options):
+        controller = artifact.load()
+        controller.set_weights(Q=[1, 2, 3], R=0.1, Q_terminal=2, R_rate=0.01)
+        controller.set_cost("reach", weight=[[9, 1], [1, 5]], terminal_weight=3)
+        controller.set_constraint("mixed", lower=[-0.5, -np.inf])
+        controller.set_constraint("ball", l1=1, l2=4)
+        controller.set_bounds(u_max=[0.25, 1], x_l1=2)
+        params = {"reach": [2, -1], "gain": np.linspace(0.5, 1.5, 10)}
+        for x in ([0.5, 0, 0], [0.45, 0.1, 0]):
+            assert controller.step(x, x_ref=[0.1, 0, 0], params=params).status == "ok"
+        plans.append(controller.plan())
+    ours, theirs = plans
+    assert ours.violation > 0.01
+    np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4)
+    np.testing.assert_allclose(theirs.constraints["mixed"], ours.constraints["mixed"], atol=1e-4)
+    np.testing.assert_allclose(
+        [theirs.cost, theirs.violation], [ours.cost, ours.violation], rtol=1e-4
+    )
+    with pytest.raises(JaxilityError, match="fixes at build time"):
+        controller.set_constraint("mixed", l1=1)
+
+
+def test_sqp_converges_to_the_same_plan(built):
+    ours, theirs = (a.load().step([0, 0.1, 0, 0]) for a in both(built, iterations=100))
+    assert theirs.status == "ok"
+    np.testing.assert_allclose(theirs.u, ours.u, atol=1e-3)
+
+
+def test_failures_give_a_status_and_a_safe_input(built):
+    controller = built(backend="acados").load()
+    for x, statuses in (
+        ([np.nan] * 4, {"invalid_state"}),
+        ([1e200] * 4, {"diverged", "qp_failed"}),
+    ):
+        step = controller.step(x)
+        assert step.status in statuses
+        assert abs(step.u[0]) <= 80
+        assert controller.step([0, 0.1, 0, 0]).status == "ok"
+
+
+def test_the_build_is_signed_reproducible_and_stands_alone(built, tmp_path, monkeypatch):
+    artifact = built(backend="acados")
+    again = jaxility.build("cartpole", backend="acados", out=tmp_path / "again")
+    assert again.manifest == artifact.manifest
+    assert "lib/libacados.so" in [file.name for file in artifact.manifest.target.acados.libraries]
+
+    monkeypatch.delenv("ACADOS_SOURCE_DIR")
+    jaxility.verify(again.path, rebuild=True)
+    assert jaxility.load(again.path).step([0, 0.5, 0, 0]).u == pytest.approx(-80)
+    assert jaxility.run_hil(again).passed
+    subprocess.run(["make", "-sj2"], cwd=again.path, check=True)
+    subprocess.run([again.path / "build/example"], check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("target", ["pi5", "cortex-m7"])
+def test_arm_targets_are_compiled_but_not_linked(built, target):
+    artifact = built(backend="acados", target=target)
+    assert (artifact.binary[:7], "compiled only" in artifact.log) == (b"!<arch>", True)
+    assert jaxility.simulate(artifact).ok
+    with pytest.raises(JaxilityError, match="ACADOS_TARGET_DIR"):
+        jaxility.run_hil(artifact)
+
+
+def test_an_acados_for_the_wrong_machine_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setenv("ACADOS_TARGET_DIR", os.environ["ACADOS_SOURCE_DIR"])
+    with pytest.raises(JaxilityError, match="not built for aarch64"):
+        jaxility.build("cartpole", backend="acados", target="pi5", out=tmp_path)
+
+
+def test_a_missing_renderer_is_reported_and_never_downloaded(tmp_path, monkeypatch):
+    monkeypatch.setenv("TERA_PATH", str(tmp_path / "t_renderer"))
+    with pytest.raises(JaxilityError, match="renderer is missing"):
+        jaxility.build("cartpole", backend="acados", out=tmp_path / "out")
+    assert not any(tmp_path.iterdir())
+
+
+def test_build_ocp_hands_over_the_formulation():
+    ocp = jaxility.lowering.build_ocp(
+        jaxility.templates.tracking_mpc(jaxility.zoo.load("cartpole"))
+    )
+    assert type(ocp).__name__ == "AcadosOcp"
+    assert (np.diag(ocp.cost.W).tolist(), ocp.constraints.ubu) == (
+        [2000, 2000, 0.02, 0.02, 0.02],
+        80,
+    )
+
+
+def test_the_race_reports_both_sides_or_refuses(built, capsys, monkeypatch):
+    assert main(["bench", "cartpole", "--vs", "acados", "--repeats", "2", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["peer"]["version"].startswith(("0.2.2", "0.6"))
+    assert all(0 < side["median_us"] <= side["worst_us"] for side in (result, result["peer"]))
+
+    monkeypatch.setattr(_race, "build_peer", lambda _: built(backend="acados", R=0.03))
+    with pytest.raises(JaxilityError, match="the race is void"):
+        jaxility.benchmark(built(), vs="acados")
