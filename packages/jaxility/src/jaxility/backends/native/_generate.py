@@ -87,13 +87,14 @@ def _workspace_size(size: dict[str, int], problem: Problem, real: int) -> int:
 
     vectors = _padded(horizon + 1, lanes) // lanes * (size["NP"] + 1)
     vectors += (1 if size["DISCRETE"] or looped else 4) * size["JACOBIAN_ENTRIES"]
+    vectors += 11 * bounds * _padded(horizon, lanes) // lanes
     vectors += 3 + size["AB_ENTRIES"] + size["SCRATCH"]
     vectors += looped * 4 * states * _padded(states + nu, size["CHAIN_BLOCK"])
     vectors += terms * (1 + nh + nx + nu + size["HESSIAN_ENTRIES"] + size["ROW_ENTRIES"])
 
     stage = 2 * slots + 2 * nz + (1 + terms) * hessian + nx * xp + up
-    stage += _padded(size["ROW_ENTRIES"] + 1, lanes) + 2 * (2 * slots + xp) + 9 * bounds
+    stage += _padded(size["ROW_ENTRIES"] + 1, lanes) + 2 * (2 * slots + xp)
     weights = 2 * (states**2 + nu**2 + cost_weights(problem)) if terms else nx * nz
-    reals = (horizon + 1) * stage + hessian + weights + 4 * slots + 8 * bounds + nu + 3
+    reals = (horizon + 1) * stage + hessian + weights + 4 * slots + 10 * bounds + nu + 3
     reals += 2 * horizon * nu * (size["ITERATIONS"] > 1)
     return real * (lanes * vectors + reals) + horizon * nu + 64

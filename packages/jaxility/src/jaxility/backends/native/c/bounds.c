@@ -2,12 +2,18 @@
  */
 #include "solver.h"
 
-static void list_sides(solver *s, int j, real l1) {
+static void list_sides(solver *s, int j, real l1, int stages) {
     const real limits[] = {s->lower[j], s->upper[j]};
     for (int side = 0; side < 2; ++side) {
         if (isfinite(limits[side])) {
-            s->bounds[s->all_bounds++] = (bound){
-                .sign = side ? -1 : 1, .limit = limits[side], .l1 = l1, .l2 = s->l2[j], .slot = j};
+            s->bounds[s->all_bounds++] =
+                (bound){.sign = side ? -1 : 1,
+                        .limit = limits[side],
+                        .l1 = l1,
+                        .l2 = s->l2[j],
+                        .slot = j,
+                        .first = stages == TERMINAL ? HORIZON : stages == STATE,
+                        .stages = stages == TERMINAL ? 1 : HORIZON};
         }
     }
 }
@@ -16,7 +22,7 @@ static void list_sides(solver *s, int j, real l1) {
 static int list_rows(solver *s, int stages) {
     for (int r = 0; r < NH; ++r) {
         if (row_stages[r] == stages) {
-            list_sides(s, NZ + r, s->l1[NZ + r]);
+            list_sides(s, NZ + r, s->l1[NZ + r], stages);
         }
     }
     return s->all_bounds;
@@ -26,12 +32,12 @@ static int list_bounds(solver *s) {
     s->all_bounds = 0;
     s->first_running = list_rows(s, TERMINAL);
     for (int j = 0; j < CTL_NX; ++j) {
-        list_sides(s, j, s->l1[j]);
+        list_sides(s, j, s->l1[j], STATE);
     }
     s->first_with_input = list_rows(s, STATE);
     s->first_on_input = list_rows(s, WITH_INPUT);
     for (int j = U0; j < U0 + NU; ++j) {
-        list_sides(s, j, (real)INFINITY);
+        list_sides(s, j, (real)INFINITY, WITH_INPUT);
     }
     s->prepared = false;
     return CTL_OK;

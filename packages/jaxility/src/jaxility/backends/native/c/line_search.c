@@ -69,7 +69,7 @@ static void update_prices(const solver *s, prices *price) {
         }
     }
     FOR_EACH_CONSTRAINT(s, k, i) {
-        dual = s->curved && is_hard(&s->bounds[i]) ? at_least(dual, s->barriers[k][i].dual) : dual;
+        dual = s->curved && is_hard(&s->bounds[i]) ? at_least(dual, AT(s, k, i, dual)) : dual;
     }
     const real least = at_least((real)1e-3 * largest, EPSILON * s->stiffness);
     for (int i = 0; i < NX; ++i) {

@@ -10,8 +10,7 @@
 static bool meets_constraints(const solver *s, bool only_hard) {
     FOR_EACH_CONSTRAINT(s, k, i) {
         const bound *b = &s->bounds[i];
-        const real margin = b->sign * (s->stages[k].z[b->slot] + s->qp[k].step[b->slot] - b->limit);
-        if (!(margin >= 0) && (is_hard(b) || !only_hard)) {
+        if (!(margin(s, k, b) >= 0) && (is_hard(b) || !only_hard)) {
             return false;
         }
     }

@@ -21,6 +21,7 @@
 #define ZV (XV + VECTORS(NU))
 #define NZ (ZV * LANES)
 #define SLOTS (NZ + VECTORS(NH) * LANES)
+#define QP_TOLERANCE BY_PRECISION(1e-8, 1e-4)
 #define SLOPES (DISCRETE || LOOPED_CHAIN ? 1 : 4)
 #define MAX_BOUNDS (2 * (CTL_NX + NU + NH))
 #define TRACKING_WEIGHTS (CTL_NX * CTL_NX + NU * NU)
@@ -71,14 +72,15 @@ typedef struct {
  * and l1 is infinite if it is hard. */
 typedef struct {
     real sign, limit, l1, l2;
-    real give, guard, span; /* for the interior point */
-    int slot;
+    real give, guard, span;  /* for the interior point */
+    int slot, first, stages; /* it holds at `stages` stages from `first` */
 } bound;
 
-/* `excess` is how far a bound with an L1 cost is passed, and `spare` is the dual of that. */
+/* One bound at LANES stages. `excess` is how far a bound with an L1 cost is passed, and `spare` is
+ * the dual of that. */
 typedef struct {
-    real slack, dual, slack_step, dual_step, scale;
-    real excess, spare, excess_step, spare_step;
+    vec margin, move, slack, dual, slack_step, dual_step, scale;
+    vec excess, spare, excess_step, spare_step;
 } barrier;
 
 typedef struct {
@@ -94,6 +96,7 @@ typedef struct {
     hessian_row hessian[NX + NU], terminal[NX];
 #endif
 
+    barrier barriers[MAX_BOUNDS][VECTORS(HORIZON)];
     stage stages[HORIZON + 1];
     terms qp[HORIZON + 1];
     terms newton[HORIZON + 1];
@@ -104,7 +107,6 @@ typedef struct {
 #endif
 
     /* In order: bounds on the last stage alone, on states, on functions of the input, on inputs. */
-    barrier barriers[HORIZON + 1][MAX_BOUNDS];
     bound bounds[MAX_BOUNDS];
     int first_running, first_with_input, first_on_input, all_bounds;
 
@@ -148,6 +150,20 @@ INLINE int first_bound(const solver *s, int k) {
 #define FOR_EACH_BOUND(s, k, i) FOR_BOUNDS_BEFORE((s)->all_bounds, s, k, i)
 /* All but those on inputs, which every plan meets. */
 #define FOR_EACH_CONSTRAINT(s, k, i) FOR_BOUNDS_BEFORE((s)->first_on_input, s, k, i)
+
+/* A field of bound i's barrier at stage k. */
+#define AT(s, k, i, field)                                                                         \
+    LANE((s)->barriers[i][((k) - (s)->bounds[i].first) / LANES].field,                             \
+         ((k) - (s)->bounds[i].first) % LANES)
+
+INLINE bool has_excess(const bound *b) {
+    return b->l1 > 0 && !is_hard(b);
+}
+
+/* How far inside its bound the QP's solution is. */
+INLINE real margin(const solver *s, int k, const bound *b) {
+    return b->sign * ((s->stages[k].z[b->slot] - b->limit) + s->qp[k].step[b->slot]);
+}
 
 /* A point at which to evaluate the problem, in memory that only the interior point uses. */
 INLINE real *trial(solver *s, int k) {
@@ -248,6 +264,11 @@ void ctl_evaluate_once(solver *s, const real *z, real *values, real *jacobian);
 bool ctl_riccati_factor(solver *s, const terms *rhs, int last);
 void ctl_riccati_backward(solver *s, const terms *rhs);
 int ctl_riccati_forward(solver *s, terms *rhs, bool revise);
+
+/* barriers.c */
+int ctl_start_barriers(solver *s, bool relaxed);
+bool ctl_proves_infeasible(const solver *s);
+void ctl_note_active_bounds(solver *s);
 
 /* interior_point.c */
 int ctl_solve_interior(solver *s, bool relaxed);
