@@ -14,7 +14,7 @@ import jaxility
 
 
 def constrained() -> tuple[dict[str, Any], jaxility.Scenario]:
-    """The quadrotor climbs and descends at its speed limit, pressing on a pillar as it rounds it."""
+    """The quadrotor climbs and descends at its speed limit, pressed against a pillar."""
     pillar = jaxility.Constraint(
         lambda x, u: jnp.sum((x[:2] - np.array([1.2, 0])) ** 2), lower=1, l1=100, l2=100
     )
@@ -27,9 +27,7 @@ def constrained() -> tuple[dict[str, Any], jaxility.Scenario]:
 
 
 def main(races: list[str], out: str) -> None:
-    print(
-        "| race | median | worst | feedback | acados: median | worst | feedback | speed-up | its settings |"
-    )
+    print("| race | median | worst | feedback | acados | worst | feedback | ratio | settings |")
     print("|---" * 9 + "|")
     for name in races:
         options, scenario = constrained() if name == "constrained" else ({}, None)
