@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Any
 from jaxility._errors import JaxilityError, ModelWarning, VerificationError
 
 if TYPE_CHECKING:
-    from jaxility import lowering, manifest, targets, templates, zoo
+    from jaxility import compose, lowering, manifest, targets, templates, zoo
     from jaxility._artifact import Artifact
     from jaxility._build import build
     from jaxility._load import load
     from jaxility._scenario import Scenario
     from jaxility._verify import Verification, verify
     from jaxility.bench._benchmark import Benchmark, benchmark
+    from jaxility.compose import Composition
     from jaxility.hil._lock_step import HilResult, run_hil
     from jaxility.robot import ArticulatedRobot, CentroidalRobot, Robot, attitude_error
     from jaxility.runtime._controller import Controller, Plan, Step
@@ -24,6 +25,7 @@ __all__ = [
     "Artifact",
     "Benchmark",
     "CentroidalRobot",
+    "Composition",
     "Constraint",
     "Controller",
     "Cost",
@@ -41,6 +43,7 @@ __all__ = [
     "attitude_error",
     "benchmark",
     "build",
+    "compose",
     "load",
     "lowering",
     "manifest",
@@ -60,6 +63,7 @@ _MODULES = {
     "_scenario": ("Scenario",),
     "_verify": ("Verification", "verify"),
     "bench._benchmark": ("Benchmark", "benchmark"),
+    "compose": ("Composition",),
     "hil._lock_step": ("HilResult", "run_hil"),
     "robot": ("ArticulatedRobot", "CentroidalRobot", "Robot", "attitude_error"),
     "templates": ("Constraint", "Cost", "Task"),

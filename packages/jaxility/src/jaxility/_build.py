@@ -20,6 +20,8 @@ from jaxility._files import PathLike, as_path
 from jaxility._names import choose
 from jaxility.backends.acados._generate import generate as generate_for_acados
 from jaxility.backends.native._generate import generate
+from jaxility.compose import Composition
+from jaxility.compose._composed import compose
 from jaxility.manifest import _keys
 from jaxility.manifest._envelope import seal
 from jaxility.manifest._publish import check_replaceable, publish
@@ -31,6 +33,7 @@ from jaxility.manifest._records import (
     Versions,
 )
 from jaxility.manifest._statement import chain_of, write_statement
+from jaxility.policy._c import _check
 from jaxility.robot import Robot
 from jaxility.robot._find import find_robot
 from jaxility.runtime._controller import Controller
@@ -68,6 +71,8 @@ def build(
     target: Target | str = "host",
     template: str | None = None,
     template_options: Mapping[str, Any] | None = None,
+    policy: Callable[..., Any] | PathLike | None = None,
+    composition: Composition | None = None,
     out: PathLike | None = None,
     backend: str = "native",
     precision: str | None = None,
@@ -82,6 +87,8 @@ def build(
     `template` is by default TrackingMPC, or CentroidalMPC for a `CentroidalRobot`. `out` is by
     default build/NAME, with the target's name added if that is not "host". `toolchain` is "zig" or
     "gcc", perhaps pinned as in "gcc==12.2". `budget` overrides the target's "flash" and "ram".
+    `policy` runs beside the controller as `composition` declares. It is a JAX function or
+    "file.py:name", to be compiled in, or an exported file, whose actions you pass in.
     `progress` is given each line of the log as it is written.
     """
     log = _Log(progress)
@@ -100,7 +107,8 @@ def build(
     problem = make_problem(robot, template, {} if template_options is None else template_options)
     key = _keys.signing_key(signing_key, log.announce_key)
     _log_problem(log, robot, problem, precision)
-    return _assemble(robot, problem, backend, precision, profile, compiler, key, folder, log)
+    where = profile, compiler, key, folder, log
+    return _assemble(robot, problem, backend, precision, *where, policy, composition)
 
 
 def build_peer(artifact: Artifact) -> Artifact:
@@ -122,11 +130,19 @@ def _assemble(
     key: Ed25519PrivateKey,
     folder: Path,
     log: _Log,
+    policy: object = None,
+    composition: Composition | None = None,
 ) -> Artifact:
     robot_record = describe_robot(robot, problem.model.lowered)
     problem_record = describe_problem(problem, backend, precision)
+    composed = compose(policy, composition, problem_record)
 
     solver = BACKENDS[backend](problem, precision, profile)
+    if composed:
+        problem_record = problem_record.model_copy(update={"composition": composed.record})
+        solver = composed.around(solver, problem_record, profile)
+        for line in composed.summary(problem_record):
+            log("policy", line)
     workspace = solver.workspace_size
     check_budget(profile, None, workspace)
     project = write_project(robot.name, problem_record, solver, profile)
@@ -143,6 +159,7 @@ def _assemble(
             compile_for_host, project, source_hash, solver.host_linkage
         )
         expected = _parity.expect(problem, precision)
+        actions = composed and composed.expect(problem_record)
         binaries = compiling.result()
     _log_memory(log, binaries, precision)
 
@@ -162,8 +179,11 @@ def _assemble(
     host_libraries = (
         twin.result() if twin else [binaries.files[name] for name in manifest.libraries]
     )
-    agreement = _parity.compare(problem, Controller(host_libraries, manifest), expected)
+    controller = Controller(host_libraries, manifest)
+    agreement = _parity.compare(problem, controller, expected)
     log("check", agreement + (", in a host build of the same sources" if twin else ""))
+    if actions:
+        log("check", _check.compare(controller.evaluate_policy, actions))
 
     envelope = seal(write_statement(manifest), key)
     publish(folder, {**project.files, **binaries.files, MANIFEST_FILE: envelope})

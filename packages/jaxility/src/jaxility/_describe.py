@@ -1,6 +1,5 @@
 """Robots and problems as the records that a manifest keeps of them."""
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -15,6 +14,7 @@ from jaxility.manifest._records import (
     Limits,
     ProblemRecord,
     RobotRecord,
+    limits_of,
 )
 from jaxility.robot import Robot
 from jaxility.templates import Problem
@@ -85,7 +85,7 @@ def _system(system: Robot | Problem, dt: float, parameters: Mapping[str, Array])
 
 
 def _limits(values: Array) -> Limits:
-    return tuple(None if math.isinf(value) else value for value in values.tolist())
+    return limits_of(values.tolist())
 
 
 def _digest(*functions: ca.Function) -> str:

@@ -10,7 +10,7 @@ from jaxility._checks import Array
 from jaxility._errors import JaxilityError
 from jaxility._names import choose, unknown
 from jaxility.manifest._records import ProblemRecord
-from jaxility.runtime._settings import parameters_of
+from jaxility.runtime._settings import narrow, parameters_of
 
 MAX_STEPS = 1_000_000
 
@@ -23,6 +23,8 @@ class Scenario:
     With `preview`, the controller sees a horizon of them ahead, rows past `steps` included.
     `plant(x, u)` returns the next state, and is by default the robot's JAX dynamics with the same
     parameters. For a robot from a file, `plant="mujoco"` is MuJoCo's simulation of that file.
+    `actions` stands for a policy outside a composed build. It is called with the policy's inputs
+    at the policy's rate, and returns an action, or `None` if it has none in time.
     """
 
     x0: ArrayLike
@@ -33,6 +35,7 @@ class Scenario:
     params: Mapping[str, ArrayLike] | None = None
     preview: bool = False
     plant: Callable[[Array, Array], ArrayLike] | Literal["mujoco"] | None = None
+    actions: Callable[..., ArrayLike | None] | None = None
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -44,6 +47,8 @@ class Scenario:
         if not isinstance(self.params, Mapping | None):
             raise JaxilityError(f"params must map names to values; got {self.params!r}")
         fields["preview"] = _checks.flag("preview", self.preview)
+        if self.actions is not None and not callable(self.actions):
+            raise JaxilityError(f"actions must be a function; got {self.actions!r}")
         if self.plant is not None and not callable(self.plant):
             fields["plant"] = choose(
                 "plant, other than a function step(x, u),", self.plant, ["mujoco"]
@@ -56,6 +61,7 @@ class Demand(NamedTuple):
     x_ref: Array | None
     u_ref: Array | None
     params: dict[str, Array] | None
+    action: Array | None = None
 
 
 class Schedule:
@@ -63,6 +69,13 @@ class Schedule:
 
     def __init__(self, scenario: Scenario, problem: ProblemRecord) -> None:
         self.steps, self.plant = scenario.steps, scenario.plant
+        self._actions, self._composition = scenario.actions, problem.composition
+        inputs = problem.composition.inputs if problem.composition else None
+        if scenario.actions is not None and (inputs is None or "u_controller" in inputs):
+            raise JaxilityError(
+                "the scenario's actions need a build with a composition, whose inputs leave out "
+                "u_controller"
+            )
         self._horizon = problem.horizon if scenario.preview else None
         self.x0 = _checks.vector("the scenario's x0", scenario.x0, problem.nx)
         self.x_ref = self._rows("x_ref", scenario.x_ref, np.array(problem.x_ref))
@@ -95,6 +108,16 @@ class Schedule:
 
     def parameters(self, step: int) -> dict[str, Array]:
         return {name: rows[step] for name, rows in self.params.items()}
+
+    def action(self, step: int, x: Array, u_last: Array) -> Array | None:
+        """From outside, if one is due and comes."""
+        if self._actions is None or not self._composition or step % self._composition.period:
+            return None
+        known = {"x": x, "x_ref": self.x_ref[step], "u_last": u_last}
+        given = self._actions(*(narrow(known[n], "float32") for n in self._composition.inputs))
+        if given is None:
+            return None
+        return _checks.vector("the scenario's action", given, len(u_last), finite=False)
 
     def demands(self) -> Iterator[Demand]:
         def changed(rows: Array, step: int, stages: int | None = None) -> Array | None:

@@ -1,7 +1,10 @@
 """Verify a build, and on request derive it again."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from jaxility._errors import JaxilityError, VerificationError
 from jaxility._files import PathLike
@@ -27,16 +30,20 @@ def verify(
     *,
     trusted_keys: TrustedKeys = None,
     robot: "Robot | str | None" = None,
+    policy: Callable[..., Any] | PathLike | None = None,
     rebuild: bool = False,
 ) -> Verification:
     """Check a build's signature, chain and files, or raise a `VerificationError`.
 
     `trusted_keys` are paths of public keys. Without them, only your personal key is trusted.
     `robot` is traced and compared with the first link; `rebuild` compiles and compares the bytes.
+    `policy` is compared with the one compiled in or, if it is an exported file, with those carried.
     """
     verified = verify_folder(path, trusted_keys)
     if robot is not None:
         _check_robot(verified.manifest, robot)
+    if policy is not None:
+        _check_policy(verified, policy)
     if rebuild:
         _check_rebuild(verified)
     return Verification(verified.manifest, verified.key_id)
@@ -62,6 +69,26 @@ def _check_robot(manifest: Manifest, given: object) -> None:
         if differing == ["dynamics"] and manifest.versions.jax != jax.__version__:
             reason += f". That one was traced by JAX {manifest.versions.jax}, which may be why"
         raise VerificationError("robot", reason)
+
+
+def _check_policy(verified: Verified, given: object) -> None:
+    from jaxility.compose._composed import trace_policy
+    from jaxility.compose._find import find_policy, read_exports
+
+    policy, manifest = find_policy(given), verified.manifest
+    record = manifest.problem.composition
+    if isinstance(policy, Path):
+        (content,) = read_exports([policy]).values()
+        if not record or all(verified.files.get(file.name) != content for file in record.files):
+            raise VerificationError("problem", f"{policy} is not a policy that this build carries")
+    elif not record or not record.policy:
+        raise VerificationError("problem", "this build has no compiled policy")
+    elif trace_policy(policy, record.inputs, manifest.problem).digest() != record.policy.digest:
+        reason = "this policy's weights or operations differ from those built in"
+        for tool in ("jax", "jaxility"):
+            if (used := getattr(manifest.versions, tool)) != version(tool):
+                reason += f". That one was compiled with {tool} {used}, which may be why"
+        raise VerificationError("problem", reason)
 
 
 def _check_rebuild(verified: Verified) -> None:

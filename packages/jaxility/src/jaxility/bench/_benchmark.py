@@ -16,7 +16,7 @@ from jaxility.bench._trace import counting
 from jaxility.hil._protocol import TimedStep
 from jaxility.hil._site import Site, connect, find_site
 from jaxility.runtime._library import SOLVED
-from jaxility.simulation._loop import Simulation, schedule_for, simulate
+from jaxility.simulation._loop import Simulation, count_reasons, schedule_for, simulate
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +46,8 @@ class Benchmark:
     ram_bytes: int
     stack_used_bytes: int | None
     """Measured, for firmware."""
+    reasons: dict[str, int] | None = None
+    """With a policy, the steps of the replayed loop that gave each `Step.reason`."""
     peer: Peer | None = None
 
 
@@ -71,6 +73,8 @@ def benchmark(
         repeats = _checks.integer("repeats", repeats, 1, 10_000)
     if vs is not None:
         choose("peer", vs, ["acados"])
+        if artifact.manifest.problem.composition:
+            raise JaxilityError("a race is between solvers alone; build without the policy")
     run = simulate(artifact, scenario)
     if not run.ok:
         failure = next((s for s in run.status if s not in SOLVED), "not finite")
@@ -90,7 +94,8 @@ def measure(
     racing: bool = False,
 ) -> Benchmark:
     manifest, firmware = artifact.manifest, artifact.manifest.target.profile.board is not None
-    inputs = list(zip(run.x, schedule_for(artifact, scenario).demands(), strict=False))
+    recorded = zip(run.x, schedule_for(artifact, scenario).demands(), run._actions, strict=False)
+    inputs = [(x, demand._replace(action=action)) for x, demand, action in recorded]
     repeats = 1 if site.emulator else repeats or (1 if firmware or site.serial else 21)
     stack = peer = None
     if site.emulator and not firmware and not racing:
@@ -124,6 +129,7 @@ def measure(
         flash_bytes=manifest.binaries.footprint.flash,
         ram_bytes=manifest.binaries.footprint.ram,
         stack_used_bytes=stack,
+        reasons=count_reasons(run),
         peer=peer,
         **{
             f"{name}_{'instructions' if site.emulator else 'us'}": _figure(value, site)

@@ -13,8 +13,10 @@ from jaxility.backends.acados._installation import find_acados
 from jaxility.bench._benchmark import measure
 from jaxility.cli._options import read_options
 from jaxility.cli._report import Report, progress, table
+from jaxility.compose._find import find_function
 from jaxility.hil._site import find_site
 from jaxility.runtime._library import SOLVED
+from jaxility.simulation._loop import count_reasons
 from jaxility.targets._host import find_target, why_not_here
 from jaxility.zoo._preset import Preset
 
@@ -62,6 +64,8 @@ def simulate(options: Namespace) -> Report:
     if options.plot is not None:
         rows.append(("plot", str(run.plot(options.plot))))
     data = _summary(run) | {"x": run.x.tolist(), "u": run.u.tolist(), "status": run.status}
+    if artifact.manifest.problem.composition:
+        data |= {"path": run.path, "reason": run.reason}
     return Report(data, table(rows), _loop_failure(run))
 
 
@@ -74,6 +78,7 @@ def hil(options: Namespace) -> Report:
         ("ran on", result.where + " (emulated)" * result.emulated),
         ("passed" if result.passed else "diverged", f"{len(run.u)} cycles agree; {agreement}"),
         ("loop", _outcome(run)),
+        *_path_rows(count_reasons(run)),
     ]
     data = {**vars(result), "passed": result.passed, "simulation": _summary(run)}
     failure = result.divergence and f"the target diverges from the host at {result.divergence}"
@@ -91,16 +96,24 @@ def bench(options: Namespace) -> Report:
 
 
 def _build(options: Namespace, out: str | Path | None) -> tuple[Artifact, Scenario | None]:
-    robot, template_options, scenario = read_options(options.robot, options.options)
+    robot, template_options, scenario, composition = read_options(options.robot, options.options)
     if scenario is None and options.command != "build" and not isinstance(robot, Preset):
         raise JaxilityError(
             f"{robot.name} needs a scenario: give --options, with x0 and steps under [scenario]"
         )
+    if composition is None and (options.policy is not None or options.actions is not None):
+        raise JaxilityError(
+            "a policy needs to be told where it may act: give --options, with a [composition] "
+            "table that holds, say, max_deviation"
+        )
+    actions = None if options.actions is None else find_function(options.actions)
     artifact = jaxility.build(
         robot,
         target=options.target,
         template=options.template,
         template_options=template_options,
+        policy=options.policy,
+        composition=composition,
         out=out,
         backend=options.backend,
         precision=options.precision,
@@ -109,6 +122,10 @@ def _build(options: Namespace, out: str | Path | None) -> tuple[Artifact, Scenar
         signing_key=options.key,
         progress=progress,
     )
+    if actions is not None:
+        if scenario is None and isinstance(robot, Preset):
+            scenario = robot.scenario(artifact.manifest.problem.template)
+        scenario = scenario and dataclasses.replace(scenario, actions=actions)
     return artifact, scenario
 
 
@@ -133,6 +150,7 @@ def _summary(run: Simulation) -> dict[str, Any]:
         "cost": run.cost,
         "violation": run.violation,
         "statuses": dict(collections.Counter(run.status)),
+        "reasons": count_reasons(run),
         "final_state": run.x[-1].tolist(),
     }
 
@@ -147,8 +165,18 @@ def _loop_rows(artifact: Artifact, run: Simulation) -> list[tuple[str, str]]:
     foreign = why_not_here(artifact.manifest.target.profile)
     return [
         ("loop", _outcome(run) + (", in a host build of the same sources" if foreign else "")),
+        *_path_rows(count_reasons(run)),
         ("final x", " ".join(f"{value + 0:.4g}" for value in run.x[-1].round(4))),
     ]
+
+
+def _path_rows(reasons: dict[str, int] | None) -> list[tuple[str, str]]:
+    if reasons is None:
+        return []
+    accepted = reasons.get("accepted", 0)
+    why = ", ".join(f"{n} {reason}" for reason, n in reasons.items() if reason != "accepted")
+    counts = f"policy {accepted}, controller {sum(reasons.values()) - accepted}"
+    return [("paths", counts + f" ({why})" * bool(why))]
 
 
 def _loop_failure(run: Simulation) -> str | None:
@@ -171,6 +199,7 @@ def _bench_rows(result: Benchmark) -> list[tuple[str, str]]:
         ("step", figures("median", "p99", "worst")),
         ("feedback", figures("feedback_median", "feedback_worst")),
         ("bytes", f"code {result.flash_bytes:,}; RAM {result.ram_bytes:,}{stack}"),
+        *_path_rows(result.reasons),
         *_peer_rows(result),
     ]
 

@@ -1,6 +1,7 @@
-"""The options file: template options at the top, then an optional [robot] and [scenario]."""
+"""The options file: template options at the top, then optional tables."""
 
 import contextlib
+import dataclasses
 import tomllib
 from collections.abc import Iterator
 from typing import Any
@@ -9,17 +10,21 @@ from jaxility._errors import JaxilityError
 from jaxility._files import PathLike, as_path, read_text
 from jaxility._names import choose_keys
 from jaxility._scenario import Scenario
+from jaxility.compose import Composition
 from jaxility.robot import ArticulatedRobot, Robot
 from jaxility.robot._find import find_robot
 
 _KEYS = {
     "robot": ("dt", "floating_base", "locked", "friction_width", "substeps", "feet", "stance"),
     "scenario": ("x0", "steps", "x_ref", "u_ref", "params", "preview", "plant"),
+    "composition": tuple(field.name for field in dataclasses.fields(Composition)),
 }
 
 
-def read_options(name: str, path: PathLike | None) -> tuple[Robot, dict[str, Any], Scenario | None]:
-    """The robot of that name as the file sets it up, the template's options, and the scenario."""
+def read_options(
+    name: str, path: PathLike | None
+) -> tuple[Robot, dict[str, Any], Scenario | None, Composition | None]:
+    """The robot of that name as the file sets it up, the template's options, and the tables."""
     options = {} if path is None else _parse(path)
     with _within(path, "robot"):
         settings = _take(options, "robot") or {}
@@ -30,6 +35,14 @@ def read_options(name: str, path: PathLike | None) -> tuple[Robot, dict[str, Any
         ):
             raise JaxilityError(f"it needs {' and '.join(missing)}")
         scenario = None if fields is None else Scenario(**fields)
+    with _within(path, "composition"):
+        fields = _take(options, "composition")
+        composition = None if fields is None else Composition(**fields)
+    if composition and path is not None:
+        folder = as_path("the options file", path).parent
+        composition = dataclasses.replace(
+            composition, files=[folder / f for f in composition.files]
+        )
 
     feet, stance = settings.pop("feet", None), settings.pop("stance", None)
     robot = find_robot(name, **settings)
@@ -38,7 +51,7 @@ def read_options(name: str, path: PathLike | None) -> tuple[Robot, dict[str, Any
             if not isinstance(robot, ArticulatedRobot):
                 raise JaxilityError(f"{robot.name} has no frames to be its feet")
             robot = robot.centroidal(feet, stance)
-    return robot, options, scenario
+    return robot, options, scenario, composition
 
 
 def _parse(path: PathLike) -> dict[str, Any]:

@@ -2,6 +2,7 @@ from argparse import ArgumentParser
 from importlib.metadata import version
 
 _ROBOT = "cartpole, quadrotor, crazyflie, arm6 or quadruped; file.py:name; or a URDF or MJCF file"
+_POLICY = "file.py:name of a JAX function, or an exported file"
 
 
 def parser() -> ArgumentParser:
@@ -47,6 +48,7 @@ def parser() -> ArgumentParser:
     )
     verify.add_argument("--robot", help=f"trace this robot and compare it: {_ROBOT}")
     verify.add_argument("--options", metavar="FILE.toml", help="with the [robot] table for --robot")
+    verify.add_argument("--policy", help=f"compare this with the build's: {_POLICY}")
     verify.add_argument("--rebuild", action="store_true", help="compile again and compare bytes")
 
     keygen = command("keygen", "_signing", "make a signing key, or show your personal one")
@@ -65,8 +67,10 @@ def _build_arguments(sub: ArgumentParser, default_folder: str = "a temporary one
     add(
         "--options",
         metavar="FILE.toml",
-        help="template options, and perhaps [robot] and [scenario]",
+        help="template options, and perhaps [robot], [composition] and [scenario]",
     )
+    add("--policy", help=f"run this as the options' [composition] declares: {_POLICY}")
+    add("--actions", metavar="FILE.py:NAME", help="in the closed loop, a policy that runs outside")
     add("--backend", default="native", help="native (default) or acados")
     add("--precision", help="float64 or float32; default: the target's")
     add("--toolchain", metavar="NAME[==VERSION]", help="zig or gcc; default: the target's")

@@ -6,6 +6,7 @@ import jaxility
 from jaxility._errors import VerificationError
 from jaxility.cli._report import Report, progress, table
 from jaxility.manifest import _keys
+from jaxility.manifest._records import CompositionRecord
 
 
 def verify(options: Namespace) -> Report:
@@ -16,7 +17,11 @@ def verify(options: Namespace) -> Report:
         robot = read_options(robot, options.options)[0]
     try:
         result = jaxility.verify(
-            options.path, trusted_keys=options.key, robot=robot, rebuild=options.rebuild
+            options.path,
+            trusted_keys=options.key,
+            robot=robot,
+            policy=options.policy,
+            rebuild=options.rebuild,
         )
     except VerificationError as error:
         return Report({"broken_link": error.link}, [], str(error))
@@ -25,7 +30,9 @@ def verify(options: Namespace) -> Report:
         "robot": f"{m.robot.name}, nx={m.robot.nx}, nu={m.robot.nu}"
         + (f", from {origin.tool} {origin.handle[:16]} ({origin.calibration})" if origin else "")
         + ("; traced again and equal" if options.robot is not None else ""),
-        "problem": f"{m.problem.template}, horizon {m.problem.horizon}, {m.problem.precision}",
+        "problem": f"{m.problem.template}, horizon {m.problem.horizon}, {m.problem.precision}"
+        + _policy_note(m.problem.composition)
+        + ("; the policy given is equal" if options.policy is not None else ""),
         "sources": f"{len(m.sources.files)} files",
         "target": f"{m.target.profile.name}, {m.target.toolchain.identity}",
         "binaries": ", ".join(file.name for file in m.binaries.files)
@@ -36,6 +43,14 @@ def verify(options: Namespace) -> Report:
     rows += [("ok", link, digest[:16], notes[link]) for link, digest in chain.items()]
     data = {"key_id": result.key_id, "chain": chain, "manifest": m.model_dump(mode="json")}
     return Report(data, table(rows))
+
+
+def _policy_note(record: CompositionRecord | None) -> str:
+    if record is None:
+        return ""
+    parts = [f"{record.policy.weights:,} weights"] if record.policy else []
+    parts += [file.name for file in record.files]
+    return f"; {record.mode} policy: {', '.join(parts) or 'run outside'}"
 
 
 def keygen(options: Namespace) -> Report:

@@ -13,6 +13,8 @@ from jaxility.runtime._controller import Step
 from jaxility.simulation._loop import Simulation, close_loop, schedule_for
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
+POLICY_TOLERANCE = 1e-4
+"""A compiled policy is in float32, whatever the controller's precision."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +28,7 @@ class HilResult:
     """The largest |u - u_host|, relative to one plus that input's peak so far, or to the width of
     its bounds if that is less."""
     divergence: str | None
-    """The first cycle at which the status differed, or an input did by more than the tolerance."""
+    """The first cycle at which the status or reason differed, or an input did by too much."""
 
     @property
     def passed(self) -> bool:
@@ -51,6 +53,8 @@ def run_hil(
     """
     schedule, manifest = schedule_for(artifact, scenario), artifact.manifest
     default = TOLERANCES[manifest.problem.precision]
+    if (composition := manifest.problem.composition) and composition.policy:
+        default = max(default, POLICY_TOLERANCE)
     limit = default if tolerance is None else _checks.positive("tolerance", tolerance)
     site = find_site(manifest.target.profile, ssh, serial, baud, timeout)
     host, differences, divergence = host_controller(artifact), list[float](), None
@@ -67,10 +71,10 @@ def run_hil(
             np.maximum(peak, np.abs(ours.u), out=peak)
             gaps = np.abs(theirs.u - ours.u) / np.minimum(1 + peak, width)
             gaps[np.isnan(gaps)] = np.inf
-            if gaps.max() > limit or theirs.status != ours.status:
+            if gaps.max() > limit or _outcome(theirs) != _outcome(ours):
                 divergence = _describe(len(differences), x, theirs, ours, int(gaps.argmax()))
             differences.append(float(gaps.max()))
-            return None if divergence else Step(theirs.u, theirs.status)
+            return None if divergence else Step(theirs.u, theirs.status, theirs.reason)
 
         run = close_loop(artifact, schedule, control)
     return HilResult(
@@ -78,8 +82,12 @@ def run_hil(
     )
 
 
+def _outcome(step: TimedStep | Step) -> str:
+    return ", ".join(filter(None, (step.status, step.reason)))
+
+
 def _describe(cycle: int, x: Array, theirs: TimedStep, ours: Step, worst: int) -> str:
     return (
-        f"cycle {cycle}: the target gives u[{worst}] = {theirs.u[worst]:.9g} ({theirs.status}) and "
-        f"the host {ours.u[worst]:.9g} ({ours.status}), at x = {x.tolist()}"
+        f"cycle {cycle}: the target gives u[{worst}] = {theirs.u[worst]:.9g} ({_outcome(theirs)}) "
+        f"and the host {ours.u[worst]:.9g} ({_outcome(ours)}), at x = {x.tolist()}"
     )

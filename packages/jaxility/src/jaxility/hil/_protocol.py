@@ -16,7 +16,7 @@ from jaxility._errors import JaxilityError
 from jaxility._scenario import Demand
 from jaxility.hil._line import Line
 from jaxility.manifest._records import Manifest
-from jaxility.runtime._library import STATUSES
+from jaxility.runtime._library import REASONS, STATUSES
 from jaxility.runtime._settings import Settings, narrow
 
 PROTOCOL_VERSION = 1
@@ -33,6 +33,7 @@ class Kind(enum.IntEnum):
     STEP = 6
     MEMORY = 7
     TUNE = 8
+    SET_ACTION = 9
     REFUSED = 255
 
 
@@ -54,6 +55,7 @@ class TimedStep(NamedTuple):
     status: str
     prepare_ns: int
     feedback_ns: int
+    reason: str | None = None
 
 
 class _GarbledError(Exception):
@@ -91,9 +93,13 @@ class Remote:
             requests.append(Request(Kind.TUNE, tuning[0] << 8 | tuning[1] << 4 | tuning[2]))
         if restart:
             self._settings, self._steps = Settings(self._manifest), 0
-        for x, demand in inputs:
-            for setter, stage, values in self._settings.change(*demand):
+        for x, (x_ref, u_ref, params, action) in inputs:
+            for setter, stage, values in self._settings.change(x_ref, u_ref, params):
                 requests.append(Request(Kind[setter.upper()], stage, values))
+            if action is not None:
+                requests.append(
+                    Request(Kind.SET_ACTION, 0, narrow(action, self._problem.precision))
+                )
             requests.append(Request(Kind.STEP, 0, narrow(x, self._problem.precision)))
         return [self._step(answer) for answer in self._ask(requests) if answer.kind == Kind.STEP]
 
@@ -103,10 +109,14 @@ class Remote:
     def _step(self, answer: Answer) -> TimedStep:
         status, prepare, feedback = answer.numbers
         real = np.dtype(self._problem.precision)
-        if status >= len(STATUSES) or len(answer.rest) != self._problem.nu * real.itemsize:
+        size, composed = self._problem.nu * real.itemsize, self._problem.composition is not None
+        reason = answer.rest[size:]
+        known = status < len(STATUSES) and all(number < len(REASONS) for number in reason)
+        if not known or len(answer.rest) != size + composed:
             raise JaxilityError("the target's answer to a step has the wrong form")
-        u = np.frombuffer(answer.rest, real).astype(np.float64)
-        return TimedStep(u, STATUSES[status], prepare, feedback)
+        u = np.frombuffer(answer.rest[:size], real).astype(np.float64)
+        named = REASONS[reason[0]] if composed else None
+        return TimedStep(u, STATUSES[status], prepare, feedback, named)
 
     def _greet(self) -> Answer:
         """A board may still be starting, or be part way through a frame, so ask until it hears."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Iterable
 from typing import Annotated, Literal
 
 import blake3
@@ -14,6 +15,8 @@ SCHEMA_VERSION = 1
 MANIFEST_FILE = "manifest.json"
 SCRATCH_FOLDER = "build"
 """Where the project's Makefile writes. It is neither verified nor read."""
+POLICY_FOLDER = "policy"
+"""Where a build carries exported policies."""
 LINKS = ("robot", "problem", "sources", "target", "binaries")
 
 
@@ -37,6 +40,10 @@ def unbounded(limits: Limits, sign: int = 1) -> list[float]:
     return [sign * math.inf if limit is None else limit for limit in limits]
 
 
+def limits_of(values: Iterable[float]) -> Limits:
+    return tuple(None if math.isinf(value) else value for value in values)
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -58,22 +65,30 @@ class Parameter(Record):
     value: Vector
 
 
-class System(Record):
-    """The sizes, limits and parameters that a robot has, and that its problem may change."""
-
-    nx: int
-    nu: int
-    dt: float
+class Boxes(Record):
     x_min: Limits
     x_max: Limits
     u_min: Limits
     u_max: Limits
-    parameters: tuple[Parameter, ...]
 
     def box(self, variable: Literal["x", "u"]) -> tuple[list[float], list[float]]:
         """The lower and upper limits, with infinities for open sides."""
         lower, upper = (self.x_min, self.x_max) if variable == "x" else (self.u_min, self.u_max)
         return unbounded(lower, -1), unbounded(upper)
+
+
+class System(Boxes):
+    """The sizes, limits and parameters that a robot has, and that its problem may change."""
+
+    nx: int
+    nu: int
+    dt: float
+    parameters: tuple[Parameter, ...]
+
+
+def input_sizes(inputs: Iterable[str], system: System) -> dict[str, int]:
+    """Of a policy's arguments."""
+    return {name: system.nx if name.startswith("x") else system.nu for name in inputs}
 
 
 class Origin(Record):
@@ -115,6 +130,28 @@ class ConstraintRecord(Record):
     terminal: bool
 
 
+class PolicyRecord(Record):
+    digest: Digest
+    """Of every operation and weight."""
+    weights: int
+
+
+class CompositionRecord(Boxes):
+    """A policy beside the controller. The boxes are its envelope's."""
+
+    mode: Literal["replace", "residual"]
+    period: int
+    """In samples, as is `max_age`."""
+    inputs: tuple[str, ...]
+    max_deviation: Limits
+    hysteresis: int
+    max_age: int
+    policy: PolicyRecord | None
+    """The one compiled in."""
+    files: tuple[File, ...]
+    """The exported ones."""
+
+
 class ProblemRecord(System):
     template: str
     backend: str
@@ -134,6 +171,7 @@ class ProblemRecord(System):
     constraints: tuple[ConstraintRecord, ...]
     terms: Digest | None
     """Of every operation and constant in the costs and constraints, and their Jacobian."""
+    composition: CompositionRecord | None = None
 
 
 class SourcesRecord(Record):

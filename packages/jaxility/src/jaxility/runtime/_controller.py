@@ -8,8 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxility import _checks
 from jaxility._checks import Array
-from jaxility.manifest._records import Manifest
-from jaxility.runtime._library import Instance
+from jaxility._errors import JaxilityError
+from jaxility.manifest._records import Manifest, input_sizes
+from jaxility.runtime._library import REASONS, Instance
 from jaxility.runtime._settings import Settings, narrow
 from jaxility.runtime._tuning import Call, Tuning
 
@@ -19,7 +20,18 @@ class Step:
     u: Array
     """Finite and within its bounds, whatever the status."""
     status: str
-    """"ok", or a name that says what went wrong."""
+    """"ok", or a name that says what went wrong. It is the controller's, whichever path acted."""
+    reason: str | None = None
+    """In a build with a policy: "accepted", or a name that says why the policy did not act."""
+
+    @property
+    def path(self) -> str:
+        """Whose input `u` is: "policy" or "controller"."""
+        return path_of(self.reason)
+
+
+def path_of(reason: str | None) -> str:
+    return "policy" if reason == "accepted" else "controller"
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,16 +74,29 @@ class Controller:
         x_ref: ArrayLike | None = None,
         u_ref: ArrayLike | None = None,
         params: Mapping[str, ArrayLike] | None = None,
+        action: ArrayLike | None = None,
+        action_age: int = 0,
     ) -> Step:
-        """The input for the measured state. Whatever is left out keeps its last value."""
+        """The input for the measured state. Whatever is left out keeps its last value.
+
+        `action` is a policy's, computed outside from the state of `action_age` steps ago. It goes
+        through the guard, and from then until `reset` no compiled policy runs.
+        """
         state, u = self._vector("x", x, self._problem.nx), self._empty(self._problem.nu)
+        offer, reason = None if action is None else self._offer(action, action_age), None
         with self._lock:
             self._apply(self._settings.change(x_ref, u_ref, params))
+            if offer:
+                self._c.call("set_action", *offer)
             status = self._c.call("step", state, u)
-        return Step(u.astype(np.float64), status)
+            if self._problem.composition:
+                numbers = np.zeros(2, np.intc)
+                self._c.call("get_path", numbers[:1], numbers[1:])
+                reason = REASONS[numbers[1]]
+        return Step(u.astype(np.float64), status, reason)
 
     def reset(self) -> None:
-        """Forget the plan. References, parameters, weights and bounds stay as they are."""
+        """Forget the plan, and any action. References, parameters, weights and bounds stay."""
         with self._lock:
             self._c.call("reset")
 
@@ -156,6 +181,27 @@ class Controller:
                 "predict", self._vector("x", x, nx), self._vector("u", u, nu), following, A, B
             )
         return following.astype(np.float64), A.astype(np.float64), B.astype(np.float64)
+
+    def evaluate_policy(self, *inputs: ArrayLike) -> Array:
+        """The compiled policy's action for its inputs, with no guard."""
+        composition = self._problem.composition
+        if composition is None or composition.policy is None:
+            raise JaxilityError("this build has no compiled policy")
+        sizes = input_sizes(composition.inputs, self._problem)
+        if len(inputs) != len(sizes):
+            raise JaxilityError(f"the policy takes {', '.join(sizes)}; got {len(inputs)} arguments")
+        pairs = zip(sizes.items(), inputs, strict=True)
+        parts = [_checks.vector(name, given, size, finite=False) for (name, size), given in pairs]
+        action = np.zeros(self._problem.nu, np.float32)
+        with self._lock:
+            self._c.call("evaluate_policy", narrow(np.concatenate(parts), "float32"), action)
+        return action.astype(np.float64)
+
+    def _offer(self, action: object, age: object) -> tuple[NDArray[Any], int]:
+        if self._problem.composition is None:
+            raise JaxilityError("this build has no guard for an action; build with a composition")
+        age = _checks.integer("action_age", age, 0, 2**31 - 1)
+        return self._vector("action", action, self._problem.nu), age
 
     def _evaluate(self, x: Array, u: Array) -> Array:
         """A row for the stage cost and for each constraint: its value, then its derivatives."""

@@ -22,6 +22,10 @@ STATUSES = (
 )
 SOLVED = ("ok", "max_iterations")
 """The statuses that do not fail a closed loop."""
+REASONS = (
+    *("accepted", "invalid_state", "controller_failed", "stale", "non_finite", "state_outside"),
+    *("input_outside", "deviation", "next_state_outside", "recovering"),
+)
 _ALIGNMENT = 64
 
 _loaded: dict[bytes, ctypes.CDLL] = {}

@@ -3,11 +3,11 @@
 import itertools
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from jaxility.manifest._records import ProblemRecord
+from jaxility.manifest._records import ProblemRecord, input_sizes
 from jaxility.runtime._makefiles import cmake_lists, makefile
 from jaxility.runtime._text import identifier, initialiser, literal, read_sources
 from jaxility.targets._target import Target
@@ -38,6 +38,8 @@ class Solver:
     workspace_alignment: int
     linkage: Linkage | None = None
     host_linkage: Linkage | None = None
+    exports: Mapping[str, bytes] = field(default_factory=dict)
+    """Exported policies, by their paths in the project."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ def write_project(name: str, problem: ProblemRecord, solver: Solver, target: Tar
     )
     files = {_rename(file, prefix): _rename(text, prefix).encode() for file, text in texts.items()}
     files |= solver.linkage.headers if solver.linkage else {}
+    files |= solver.exports
     return Project(prefix, dict(sorted(files.items())), solver.linkage)
 
 
@@ -100,11 +103,24 @@ def _definitions(problem: ProblemRecord, solver: Solver) -> str:
         f"#define CTL_WORKSPACE_SIZE {solver.workspace_size}",
         f"#define CTL_WORKSPACE_ALIGNMENT {solver.workspace_alignment}",
         *(["\n#define CTL_ACADOS 1"] if solver.linkage else []),
+        *_composition(problem),
         *_offsets("PARAMETER", "Where each parameter starts", parameters),
         *_offsets("CONSTRAINT", "Where each constraint starts", rows),
         *_offsets("COST", "Each cost's number", {cost.name: 1 for cost in problem.costs}),
     ]
     return "\n".join(lines)
+
+
+def _composition(problem: ProblemRecord) -> list[str]:
+    if (composition := problem.composition) is None:
+        return []
+    sizes = input_sizes(composition.inputs, problem)
+    observations = f"#define CTL_OBSERVATIONS {sum(sizes.values())} /* {', '.join(sizes)} */"
+    return [
+        "\n#define CTL_COMPOSED 1",
+        f"#define CTL_POLICY_PERIOD {composition.period} /* samples from one action to the next */",
+        *([observations] if composition.policy else []),
+    ]
 
 
 def _offsets(kind: str, comment: str, sizes: Mapping[str, int]) -> list[str]:

@@ -19,7 +19,7 @@ from jaxility.lowering._lower import scope
 from jaxility.manifest._records import Manifest
 from jaxility.robot import ArticulatedRobot
 from jaxility.robot._robot import sample_map
-from jaxility.runtime._controller import Step
+from jaxility.runtime._controller import Step, path_of
 from jaxility.runtime._library import SOLVED
 from jaxility.templates._problem import Problem, stage_weight
 from jaxility.zoo._preset import Preset
@@ -37,10 +37,18 @@ class Simulation:
     """The stage cost, summed over the steps, without the penalties of soft constraints."""
     violation: float
     """The furthest that the run passed a state bound, or a constraint other than a terminal one."""
+    reason: tuple[str | None, ...]
+    """As each `Step` gave it."""
     _manifest: Manifest = field(repr=False)
+    _actions: tuple[Array | None, ...] = field(repr=False)
 
     def __repr__(self) -> str:
         return f"<Simulation: cost {self.cost:.6g}, {dict(collections.Counter(self.status))}>"
+
+    @property
+    def path(self) -> tuple[str, ...]:
+        """Whose input each step applied: "policy" or "controller"."""
+        return tuple(map(path_of, self.reason))
 
     @property
     def ok(self) -> bool:
@@ -78,10 +86,13 @@ def close_loop(
     """`control` may end the run early by returning `None`."""
     problem, plant = artifact.manifest.problem, _plant(artifact, schedule)
     states, steps = [schedule.x0], list[Step]()
+    actions = list[Array | None]()
     for k, demand in enumerate(schedule.demands()):
-        if (step := control(states[-1], demand)) is None:
+        action = schedule.action(k, states[-1], steps[-1].u if steps else np.zeros(problem.nu))
+        if (step := control(states[-1], demand._replace(action=action))) is None:
             break
         steps.append(step)
+        actions.append(action)
         following = plant(k, states[-1].copy(), step.u.copy())
         states.append(_checks.vector("the plant's next state", following, problem.nx, finite=False))
 
@@ -90,7 +101,15 @@ def close_loop(
     x_ref, u_ref = schedule.x_ref[: len(u)], schedule.u_ref[: len(u)]
     with np.errstate(all="ignore"):
         cost, violation = _score(artifact._problem, schedule, x, u)
-    return Simulation(x, u, statuses, x_ref, u_ref, cost, violation, artifact.manifest)
+    reasons, manifest = tuple(step.reason for step in steps), artifact.manifest
+    return Simulation(
+        x, u, statuses, x_ref, u_ref, cost, violation, reasons, manifest, tuple(actions)
+    )
+
+
+def count_reasons(run: Simulation) -> dict[str, int] | None:
+    """The steps with each reason, the commonest first. `None` for a build with no policy."""
+    return dict(collections.Counter(filter(None, run.reason)).most_common()) or None
 
 
 def _score(problem: Problem, schedule: Schedule, x: Array, u: Array) -> tuple[float, float]:

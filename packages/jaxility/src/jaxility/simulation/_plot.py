@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from jaxility._errors import JaxilityError
 from jaxility._files import PathLike, as_path, create, read_head
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from jaxility.simulation._loop import Simulation
 
 _STATE, _INPUT, _REFERENCE, _BOUND, _FAILURE = "#1f5fa8", "#1b8a5a", "#777777", "#c8372d", "#f0a030"
+_FALLBACK = "#ececec"
 _MARK = "jaxility simulation"
 _METADATA: dict[str, dict[str, str | None]] = {
     "png": {"Software": _MARK},
@@ -46,6 +49,7 @@ def plot(run: "Simulation", path: PathLike) -> Path:
     panels = figure.subplots(rows, columns, sharex=True, squeeze=False).T.ravel()
     names = run._manifest.robot.state_names + run._manifest.robot.input_names
     failed = [k for k, status in enumerate(run.status) if status != "ok"]
+    fell_back = np.array([reason not in (None, "accepted") for reason in run.reason])
 
     for index, panel in enumerate(panels[:count]):
         is_state = index < problem.nx
@@ -61,6 +65,8 @@ def plot(run: "Simulation", path: PathLike) -> Path:
                 panel.axhline(side[i], color=_BOUND, linestyle=":")
         place = panel.get_xaxis_transform()
         panel.plot(time[failed], np.zeros(len(failed)), "|", color=_FAILURE, transform=place)
+        if fell_back.any():
+            panel.stairs(fell_back, time, fill=True, color=_FALLBACK, transform=place, zorder=0)
         panel.set_ylabel(textwrap.fill(names[index], 16), parse_math=False)
         panel.spines[["top", "right"]].set_visible(False)
         panel.margins(x=0, y=0.1)
@@ -70,13 +76,15 @@ def plot(run: "Simulation", path: PathLike) -> Path:
     for unused in panels[count:]:
         unused.remove()
 
-    keys = {
+    keys: dict[str, Artist] = {
         "reference": Line2D([], [], color=_REFERENCE, linestyle="--"),
         "bound": Line2D([], [], color=_BOUND, linestyle=":"),
     }
     if failed:
         keys["status not ok"] = Line2D([], [], color=_FAILURE, marker="|", linestyle="")
-    figure.legend(keys.values(), keys, loc="outside lower center", ncols=3, frameon=False)
+    if fell_back.any():
+        keys["policy overruled"] = Patch(color=_FALLBACK)
+    figure.legend(keys.values(), keys, loc="outside lower center", ncols=4, frameon=False)
     title = f"{run._manifest.robot.name}, {problem.template}: cost {run.cost:.6g}"
     figure.suptitle(title, parse_math=False)
 

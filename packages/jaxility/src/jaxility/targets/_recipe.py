@@ -63,7 +63,8 @@ def recipe_for(
     objects: dict[str, list[str]] = {}
     for source in sorted(map(PurePosixPath, sources)):
         folder = source.parts[0]
-        if source.suffix == ".c" and folder != "example" and (acados != [] or folder == "src"):
+        wanted = folder == "src" or (acados != [] and folder in ("hil", "runner", "firmware"))
+        if source.suffix == ".c" and wanted:
             output = f"{folder}_{source.stem}.o"
             objects.setdefault(folder, []).append(output)
             stamp = [f'-DSOURCE_HASH="{source_hash}"'] if str(source) == "src/about.c" else []

@@ -19,6 +19,7 @@ enum {
     STEP,
     MEMORY,
     TUNE,
+    ACTION,
     REFUSED = 255
 };
 
@@ -107,13 +108,23 @@ static void answer_status(const request *r, int status) {
 }
 
 static void answer_step(const request *r, ctl_workspace *workspace) {
-    ctl_real u[CTL_NU] = {0};
+    struct {
+        ctl_real u[CTL_NU];
+        uint8_t reason;
+    } result = {{0}, 0};
+    size_t size = sizeof result.u;
     const uint64_t start = port_nanoseconds();
     ctl_prepare(workspace);
     const uint64_t prepared = port_nanoseconds();
-    const int status = ctl_feedback(workspace, r->payload.values, u);
+    const int status = ctl_feedback(workspace, r->payload.values, result.u);
     const uint64_t end = port_nanoseconds();
-    answer(r, (uint64_t)status, prepared - start, end - prepared, u, sizeof u);
+#ifdef CTL_COMPOSED
+    int path, reason = CTL_REASON_STALE;
+    ctl_get_path(workspace, &path, &reason);
+    result.reason = (uint8_t)reason;
+    size += sizeof result.reason;
+#endif
+    answer(r, (uint64_t)status, prepared - start, end - prepared, &result, size);
 }
 
 void serve(void) {
@@ -139,6 +150,10 @@ void serve(void) {
             answer_step(&r, &workspace);
         } else if (kind == MEMORY) {
             answer(&r, ctl_workspace_size(), port_stack_used(), 0, NULL, 0);
+#ifdef CTL_COMPOSED
+        } else if (kind == ACTION && holds(&r, CTL_NU)) {
+            answer_status(&r, ctl_set_action(&workspace, values, stage));
+#endif
 #ifdef CTL_ACADOS
         } else if (kind == TUNE) {
             answer_status(&r, ctl_acados_tune(&workspace, stage >> 8, stage >> 4 & 15, stage & 15));

@@ -149,6 +149,46 @@ int ctl_predict(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u, 
 int ctl_evaluate(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u, ctl_real *values,
                  ctl_real *jacobian);
 
+#ifdef CTL_COMPOSED
+/* The policy ---------------------------------------------------------------------------------- */
+
+/* In this build a step returns the policy's input if that passes every check, and otherwise the
+ * controller's. Its status, and the plan, are the controller's either way. ctl_reset also forgets
+ * the held action, the last input and any fallback. */
+enum { CTL_PATH_CONTROLLER = 0, CTL_PATH_POLICY = 1 };
+
+/* The policy acts only with the first. Otherwise this is the first check that failed. */
+enum {
+    CTL_REASON_ACCEPTED = 0,
+    CTL_REASON_INVALID_STATE = 1,      /* the state holds a NaN or an infinity */
+    CTL_REASON_CONTROLLER_FAILED = 2,  /* the status is neither CTL_OK nor CTL_MAX_ITERATIONS */
+    CTL_REASON_STALE = 3,              /* there is no action, or it is too old */
+    CTL_REASON_NON_FINITE = 4,         /* the action holds a NaN or an infinity */
+    CTL_REASON_STATE_OUTSIDE = 5,      /* of the envelope, or of the state bounds */
+    CTL_REASON_INPUT_OUTSIDE = 6,      /* of the envelope, or of the input bounds */
+    CTL_REASON_DEVIATION = 7,          /* the input is too far from the controller's */
+    CTL_REASON_NEXT_STATE_OUTSIDE = 8, /* as the model predicts it under the policy's input */
+    CTL_REASON_RECOVERING = 9          /* all passed, but not yet for long enough */
+};
+
+/* Which path acted in the last step, and why. */
+int ctl_get_path(const ctl_workspace *workspace, int *path, int *reason);
+
+/* Give the coming steps an action computed outside. `age` is 0 if it answers the state that the
+ * next step gets, 1 if it answers the last step's, and so on. Any values are taken, and the step
+ * judges them. This does not undo ctl_prepare. From here until ctl_reset, no compiled policy runs.
+ */
+int ctl_set_action(ctl_workspace *workspace, const ctl_real *action, int age);
+
+#ifdef CTL_OBSERVATIONS
+/* The compiled policy alone, with no guard: CTL_OBSERVATIONS values in, and CTL_NU out. */
+int ctl_evaluate_policy(ctl_workspace *workspace, const float *observation, float *action);
+#endif
+
+/* Returns a name, not a status. */
+const char *ctl_reason_name(int reason);
+#endif
+
 /* About this build: these return values, not statuses ----------------------------------------- */
 
 int ctl_abi_version(void);

@@ -27,7 +27,7 @@ typedef struct {
 } options;
 
 typedef struct {
-    long long cycles, overruns, skipped, unsolved;
+    long long cycles, overruns, skipped, unsolved, by_policy;
     int64_t worst_wake, worst_act;
 } tally;
 
@@ -107,6 +107,10 @@ static bool run(ctl_workspace *controller, long long cycles, tally *t) {
         }
         note_worst(&t->worst_act, start);
         t->unsolved += status != CTL_OK;
+#ifdef CTL_COMPOSED
+        int path, reason;
+        t->by_policy += !ctl_get_path(controller, &path, &reason) && path == CTL_PATH_POLICY;
+#endif
         ctl_prepare(controller);
 
         /* After an overrun, stay on the grid rather than run late cycles back to back. */
@@ -146,8 +150,8 @@ int main(int count, char **arguments) {
     hook_stop();
     ctl_destroy(&controller);
     printf("{\"cycles\": %lld, \"overruns\": %lld, \"skipped\": %lld, \"unsolved\": %lld, "
-           "\"worst_wake_us\": %.1f, \"worst_act_us\": %.1f}\n",
-           t.cycles, t.overruns, t.skipped, t.unsolved, (double)t.worst_wake / 1e3,
+           "\"by_policy\": %lld, \"worst_wake_us\": %.1f, \"worst_act_us\": %.1f}\n",
+           t.cycles, t.overruns, t.skipped, t.unsolved, t.by_policy, (double)t.worst_wake / 1e3,
            (double)t.worst_act / 1e3);
     return whole ? 0 : 1;
 }

@@ -8,6 +8,9 @@
 
 #include "../include/controller.h"
 #include "costs.h"
+#ifdef CTL_COMPOSED
+#include "guard.h"
+#endif
 
 /* An array that could be empty has a spare entry. */
 typedef struct {

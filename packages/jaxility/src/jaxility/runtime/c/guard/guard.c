@@ -1,0 +1,137 @@
+/* A step of a composed controller. The solver runs in every cycle, so its input is always at hand;
+ * the policy's takes its place only if it passes every check. */
+#include "guard_state.h"
+
+static const struct {
+    ctl_real x_min[CTL_NX], x_max[CTL_NX], u_min[CTL_NU], u_max[CTL_NU], max_deviation[CTL_NU];
+} envelope = ENVELOPE;
+
+static ctl_real higher(ctl_real a, ctl_real b) {
+    return a > b ? a : b;
+}
+
+static ctl_real lower(ctl_real a, ctl_real b) {
+    return a < b ? a : b;
+}
+
+static bool state_is_inside(const guard *g, const ctl_real *x) {
+    bool inside = all_finite(x, CTL_NX);
+    for (int i = 0; i < CTL_NX; ++i) {
+        inside &= x[i] >= higher(envelope.x_min[i], g->x_min[i]);
+        inside &= x[i] <= lower(envelope.x_max[i], g->x_max[i]);
+    }
+    return inside;
+}
+
+/* A policy that clips to a limit such as 0.15 does so in float32, and may pass it by a rounding.
+ * That much is taken off again; any more is refused. */
+static bool fits(ctl_real *value, ctl_real low, ctl_real high) {
+    const ctl_real nearest = lower(higher(*value, low), high);
+    const ctl_real excess = higher(*value - nearest, nearest - *value);
+    *value = nearest;
+    return low <= high && excess <= 2 * (ctl_real)FLT_EPSILON * higher(nearest, -nearest);
+}
+
+static int check_input(const guard *g, const ctl_real *own, ctl_real *proposed) {
+    bool inside = true, near = true;
+    for (int i = 0; i < CTL_NU; ++i) {
+        const ctl_real reach = envelope.max_deviation[i];
+        proposed[i] = g->action[i];
+        if (RESIDUAL) {
+            near &= fits(&proposed[i], -reach, reach);
+            proposed[i] += own[i];
+        } else {
+            near &= proposed[i] - own[i] <= reach && own[i] - proposed[i] <= reach;
+        }
+        inside &= fits(&proposed[i], higher(envelope.u_min[i], g->u_min[i]),
+                       lower(envelope.u_max[i], g->u_max[i]));
+    }
+    return !all_finite(proposed, CTL_NU) ? CTL_REASON_NON_FINITE
+           : !inside                     ? CTL_REASON_INPUT_OUTSIDE
+           : !near                       ? CTL_REASON_DEVIATION
+                                         : CTL_REASON_ACCEPTED;
+}
+
+/* The first check that fails. `own` is the solver's input. */
+static int check(ctl_workspace *workspace, const guard *g, int status, const ctl_real *x,
+                 const ctl_real *own, ctl_real *proposed) {
+    if (status == CTL_INVALID_STATE) {
+        return CTL_REASON_INVALID_STATE;
+    }
+    /* With no sound plan there is nothing to compare with, and nothing to fall back on next. */
+    if (status != CTL_OK && status != CTL_MAX_ITERATIONS) {
+        return CTL_REASON_CONTROLLER_FAILED;
+    }
+    if (g->age > MAX_AGE) {
+        return CTL_REASON_STALE;
+    }
+    if (!all_finite(g->action, CTL_NU)) {
+        return CTL_REASON_NON_FINITE;
+    }
+    if (!state_is_inside(g, x)) {
+        return CTL_REASON_STATE_OUTSIDE;
+    }
+    const int reason = check_input(g, own, proposed);
+    if (reason != CTL_REASON_ACCEPTED) {
+        return reason;
+    }
+    ctl_real next[CTL_NX];
+    const bool stays =
+        ctl_predict(workspace, x, proposed, next, NULL, NULL) == CTL_OK && state_is_inside(g, next);
+    return stays ? CTL_REASON_ACCEPTED : CTL_REASON_NEXT_STATE_OUTSIDE;
+}
+
+#ifdef CTL_OBSERVATIONS
+static void observe(float *observation, int offset, const ctl_real *values, int count) {
+    for (int i = 0; offset >= 0 && i < count; ++i) {
+        observation[offset + i] = (float)values[i];
+    }
+}
+
+static void run_policy(guard *g, const ctl_real *x, const ctl_real *own) {
+    float observation[CTL_OBSERVATIONS], action[CTL_NU];
+    observe(observation, OFFSET_OF_X, x, CTL_NX);
+    observe(observation, OFFSET_OF_X_REF, g->x_ref, CTL_NX);
+    observe(observation, OFFSET_OF_U_CONTROLLER, own, CTL_NU);
+    observe(observation, OFFSET_OF_U_LAST, g->u_last, CTL_NU);
+    ctl_run_policy(observation, action, g->scratch);
+    for (int i = 0; i < CTL_NU; ++i) {
+        g->action[i] = action[i];
+    }
+    g->age = 0;
+}
+#endif
+
+int ctl_feedback(ctl_workspace *workspace, const ctl_real *x, ctl_real *u) {
+    guard *g = guard_of(workspace);
+    if (!g || !x || !u) {
+        return refused_by(g);
+    }
+    ctl_real own[CTL_NU], proposed[CTL_NU];
+    const int status = ctl_solver_feedback(workspace, x, own);
+    if (status == CTL_BAD_ARGUMENT || status == CTL_NOT_INITIALISED) {
+        return status;
+    }
+#ifdef CTL_OBSERVATIONS
+    /* A network can make a finite action of an infinite state, and it would then be held. */
+    if (!g->outside && g->age >= CTL_POLICY_PERIOD && status != CTL_INVALID_STATE) {
+        run_policy(g, x, own);
+    }
+#endif
+
+    g->reason = check(workspace, g, status, x, own, proposed);
+    if (g->reason != CTL_REASON_ACCEPTED) {
+        g->probation = HYSTERESIS;
+    } else if (g->probation > 0) {
+        --g->probation;
+        g->reason = CTL_REASON_RECOVERING;
+    }
+    g->age += g->age < TOO_OLD;
+    memcpy(g->u_last, g->reason == CTL_REASON_ACCEPTED ? proposed : own, sizeof g->u_last);
+    memcpy(u, g->u_last, sizeof g->u_last);
+    return status;
+}
+
+int ctl_step(ctl_workspace *workspace, const ctl_real *x, ctl_real *u) {
+    return ctl_feedback(workspace, x, u);
+}
