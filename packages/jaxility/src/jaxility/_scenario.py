@@ -62,6 +62,7 @@ class Demand(NamedTuple):
     u_ref: Array | None
     params: dict[str, Array] | None
     action: Array | None = None
+    action_age: int = 0
 
 
 class Schedule:
@@ -109,15 +110,18 @@ class Schedule:
     def parameters(self, step: int) -> dict[str, Array]:
         return {name: rows[step] for name, rows in self.params.items()}
 
-    def action(self, step: int, x: Array, u_last: Array) -> Array | None:
-        """From outside, if one is due and comes."""
+    def with_action(self, demand: Demand, step: int, x: Array, u_last: Array) -> Demand:
+        """Adds the action from outside, if one is due and comes."""
         if self._actions is None or not self._composition or step % self._composition.period:
-            return None
+            return demand
         known = {"x": x, "x_ref": self.x_ref[step], "u_last": u_last}
         given = self._actions(*(narrow(known[n], "float32") for n in self._composition.inputs))
-        if given is None:
-            return None
-        return _checks.vector("the scenario's action", given, len(u_last), finite=False)
+        if given is not None:
+            action = _checks.vector("the scenario's action", given, len(u_last), finite=False)
+            return demand._replace(action=action)
+        # Until it is given some action, even a stale one, a build runs its compiled policy.
+        stale = demand._replace(action=u_last, action_age=self._composition.max_age + 1)
+        return demand if step else stale
 
     def demands(self) -> Iterator[Demand]:
         def changed(rows: Array, step: int, stages: int | None = None) -> Array | None:

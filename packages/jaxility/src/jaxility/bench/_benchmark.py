@@ -81,12 +81,11 @@ def benchmark(
         raise JaxilityError(
             f"the closed loop fails ({failure}), so its times would mislead. See `simulate`."
         )
-    return measure(artifact, scenario, run, site, repeats, racing=vs is not None)
+    return measure(artifact, run, site, repeats, racing=vs is not None)
 
 
 def measure(
     artifact: Artifact,
-    scenario: Scenario | None,
     run: Simulation,
     site: Site,
     repeats: int | None,
@@ -94,8 +93,7 @@ def measure(
     racing: bool = False,
 ) -> Benchmark:
     manifest, firmware = artifact.manifest, artifact.manifest.target.profile.board is not None
-    recorded = zip(run.x, schedule_for(artifact, scenario).demands(), run._actions, strict=False)
-    inputs = [(x, demand._replace(action=action)) for x, demand, action in recorded]
+    inputs = list(zip(run.x, run._demands, strict=False))
     repeats = 1 if site.emulator else repeats or (1 if firmware or site.serial else 21)
     stack = peer = None
     if site.emulator and not firmware and not racing:

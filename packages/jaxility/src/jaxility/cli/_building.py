@@ -45,7 +45,7 @@ def build(options: Namespace) -> Report:
     rows += _loop_rows(artifact, run)
     if run.ok and why_not_here(manifest.target.profile) is None:
         site = find_site(manifest.target.profile, None, None, 1, timeout=600)
-        timing = measure(artifact, scenario, run, site, repeats=5)
+        timing = measure(artifact, run, site, repeats=5)
         data |= {"median_us": timing.median_us, "worst_us": timing.worst_us}
         rows.append(("step", f"{timing.median_us:,.1f} µs median, {timing.worst_us:,.1f} µs worst"))
     return Report(data, table(rows), _loop_failure(run))

@@ -93,12 +93,12 @@ class Remote:
             requests.append(Request(Kind.TUNE, tuning[0] << 8 | tuning[1] << 4 | tuning[2]))
         if restart:
             self._settings, self._steps = Settings(self._manifest), 0
-        for x, (x_ref, u_ref, params, action) in inputs:
+        for x, (x_ref, u_ref, params, action, age) in inputs:
             for setter, stage, values in self._settings.change(x_ref, u_ref, params):
                 requests.append(Request(Kind[setter.upper()], stage, values))
             if action is not None:
                 requests.append(
-                    Request(Kind.SET_ACTION, 0, narrow(action, self._problem.precision))
+                    Request(Kind.SET_ACTION, age, narrow(action, self._problem.precision))
                 )
             requests.append(Request(Kind.STEP, 0, narrow(x, self._problem.precision)))
         return [self._step(answer) for answer in self._ask(requests) if answer.kind == Kind.STEP]

@@ -40,7 +40,7 @@ class Simulation:
     reason: tuple[str | None, ...]
     """As each `Step` gave it."""
     _manifest: Manifest = field(repr=False)
-    _actions: tuple[Array | None, ...] = field(repr=False)
+    _demands: tuple[Demand, ...] = field(repr=False)
 
     def __repr__(self) -> str:
         return f"<Simulation: cost {self.cost:.6g}, {dict(collections.Counter(self.status))}>"
@@ -86,13 +86,13 @@ def close_loop(
     """`control` may end the run early by returning `None`."""
     problem, plant = artifact.manifest.problem, _plant(artifact, schedule)
     states, steps = [schedule.x0], list[Step]()
-    actions = list[Array | None]()
+    demands = list[Demand]()
     for k, demand in enumerate(schedule.demands()):
-        action = schedule.action(k, states[-1], steps[-1].u if steps else np.zeros(problem.nu))
-        if (step := control(states[-1], demand._replace(action=action))) is None:
+        u_last = steps[-1].u if steps else np.zeros(problem.nu)
+        demands.append(schedule.with_action(demand, k, states[-1], u_last))
+        if (step := control(states[-1], demands[-1])) is None:
             break
         steps.append(step)
-        actions.append(action)
         following = plant(k, states[-1].copy(), step.u.copy())
         states.append(_checks.vector("the plant's next state", following, problem.nx, finite=False))
 
@@ -103,7 +103,7 @@ def close_loop(
         cost, violation = _score(artifact._problem, schedule, x, u)
     reasons, manifest = tuple(step.reason for step in steps), artifact.manifest
     return Simulation(
-        x, u, statuses, x_ref, u_ref, cost, violation, reasons, manifest, tuple(actions)
+        x, u, statuses, x_ref, u_ref, cost, violation, reasons, manifest, tuple(demands)
     )
 
 

@@ -1,0 +1,163 @@
+"""The guard's decisions, through `Controller`."""
+
+import collections
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxility
+from jaxility import Composition, JaxilityError, Robot
+
+from .conftest import ENVELOPE, network
+
+NEAR = np.array([0, 0.02, 0, 0])
+CART = Robot("cart", lambda x, u: jnp.array([x[1], u[0]]), nx=2, nu=1, dt=0.1, u_min=-4, u_max=4)
+
+
+def expected_reason(plain, own, x, action, age, x_max, u_max):
+    """The rules as the manual gives them, for the cartpole of the fixture."""
+    inside = lambda x: (ENVELOPE["x_min"] <= x).all() and (x <= x_max).all()
+    checks = {
+        "invalid_state": lambda: np.isfinite(x).all(),
+        "controller_failed": lambda: own.status in ("ok", "max_iterations"),
+        "stale": lambda: age == 0,
+        "non_finite": lambda: np.isfinite(action),
+        "state_outside": lambda: inside(x),
+        "input_outside": lambda: -30 <= action <= min(30, u_max),
+        "deviation": lambda: abs(action - own.u[0]) <= 25,
+        "next_state_outside": lambda: inside(plain.predict(x, [action])[0]),
+    }
+    return next((name for name, passes in checks.items() if not passes()), "accepted")
+
+
+def test_every_step_follows_the_rules_and_a_fallback_is_the_plain_controller(built, composed):
+    guarded, plain, rng = composed().load(), built().load(), np.random.default_rng(0)
+    seen, passed, x_max, u_max = collections.Counter(), np.inf, np.full(4, np.inf), 80
+    for _ in range(1500):
+        if rng.random() < 0.05:
+            x_max, u_max = [rng.choice([0.1, 9]), 9, 9, 9], rng.choice([2, 80])
+            for controller in (guarded, plain):
+                controller.set_bounds(x_max=x_max, u_max=u_max)
+        x = rng.normal(size=4) * [0.05, 0.01, 0.1, 0.1]
+        x[rng.integers(4)] += rng.choice([0, 0.29, 2.9, 3.5, np.inf], p=[0.84, *[0.04] * 4])
+        action = rng.choice([rng.normal(), 28, -31, np.nan, -np.inf], p=[0.84, *[0.04] * 4])
+        age = int(rng.random() < 0.03)
+
+        step, own = guarded.step(x, action=action, action_age=age), plain.step(x)
+        limit = np.minimum(x_max, ENVELOPE["x_max"])
+        reason = expected_reason(plain, own, x, action, age, limit, u_max)
+        passed = passed + 1 if reason == "accepted" else 0
+        reason = "recovering" if 0 < passed <= 3 else reason
+        assert (step.status, step.reason) == (own.status, reason)
+        applied = ("policy", action) if reason == "accepted" else ("controller", own.u[0])
+        assert (step.path, step.u[0]) == applied
+        seen[reason] += 1
+    assert len(seen) == 10
+
+
+def test_the_compiled_policy_acts_on_the_state_and_the_present_reference(composed):
+    controller, x_ref = composed().load(), np.linspace([0.01, 0, 0, 0], [0.02, 0, 0, 0], 21)
+    step = controller.step(NEAR, x_ref=x_ref)
+    assert (step.path, step.reason, step.status) == ("policy", "accepted", "ok")
+    np.testing.assert_allclose(step.u, network()[0](NEAR, x_ref[0]), 1e-5)
+    assert controller.evaluate_policy(NEAR, x_ref[0]) == step.u
+
+
+def test_an_outside_action_displaces_the_compiled_policy_until_a_reset(composed):
+    controller = composed().load()
+    first = controller.step(NEAR)
+    assert controller.step(NEAR, action=1).u == 1
+    assert [controller.step(NEAR).reason for _ in range(9)] == ["stale"] * 9
+    controller.reset()
+    again = controller.step(NEAR)
+    assert (again.reason, again.u) == ("accepted", first.u)
+
+
+def test_a_limit_passed_only_by_float32_rounding_is_met(composed):
+    controller = composed().load()
+    controller.set_bounds(u_max=0.15)
+    assert float(np.float32(0.15)) > 0.15
+    assert controller.step(NEAR, action=np.float32(0.15)).u == 0.15
+    assert controller.step(NEAR, action=0.150001).reason == "input_outside"
+
+
+def test_a_slow_residual_is_held_and_never_made_from_an_invalid_state(built, tmp_path):
+    policy = lambda u_last, x, u_controller: 0.1 * jnp.tanh(x[0] + u_last - 2 * u_controller)
+    inputs, options = ["u_last", "x", "u_controller"], {"horizon": 5, "R_rate": 0.01}
+    guarded = jaxility.build(
+        CART,
+        target="mock-cortex-m",
+        template_options=options,
+        policy=policy,
+        composition=Composition(
+            mode="residual", rate=10 / 3, inputs=inputs, max_deviation=0.1, hysteresis=0
+        ),
+        out=tmp_path / "cart",
+    ).load()
+    plain, u_last = built(CART, target="mock-cortex-m", **options).load(), np.zeros(1)
+    for k in range(12):
+        x = np.array([np.inf if k == 6 else 0.1 * k, 0])
+        step, own = guarded.step(x), plain.step(x)
+        if k in (0, 3, 7, 10):
+            residual = policy(u_last, x, own.u)
+        assert step.reason == ("invalid_state" if k == 6 else "accepted")
+        np.testing.assert_allclose(step.u, own.u + residual * (k != 6), atol=1e-6)
+        u_last = step.u
+
+    x = [0, 0]
+    reasons = [guarded.step(x, action=0.1, action_age=1), guarded.step(x), guarded.step(x)]
+    assert [step.reason for step in reasons] == ["accepted", "accepted", "stale"]
+    assert guarded.step(x, action=0.11).reason == "deviation"
+
+
+def test_a_build_with_no_policy_takes_no_action(built):
+    controller = built().load()
+    step = controller.step(NEAR)
+    assert (step.path, step.reason) == ("controller", None)
+    with pytest.raises(JaxilityError, match="no guard for an action"):
+        controller.step(NEAR, action=0)
+    with pytest.raises(JaxilityError, match="no compiled policy"):
+        controller.evaluate_policy(NEAR)
+    with pytest.raises(JaxilityError, match="need a build with a composition"):
+        jaxility.simulate(built(), jaxility.Scenario(NEAR, 5, actions=lambda x: 0))
+
+
+def test_a_refused_call_leaves_no_action_behind(composed):
+    controller = composed().load()
+    for bad in ({"action": [1, 2]}, {"action": 1, "action_age": -1}, {"action": 1, "x_ref": [0]}):
+        with pytest.raises(JaxilityError):
+            controller.step(NEAR, **bad)
+    assert controller.step(NEAR).u == controller.evaluate_policy(NEAR, np.zeros(4))
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments", "message"),
+    [
+        ({"mode": "residaul"}, {}, "Did you mean 'residual'"),
+        ({"rate": 4}, {}, "10 Hz divided by a whole number, such as 5 or 3.33333; got 4"),
+        ({"rate": 40}, {}, "such as 10; got 40"),
+        ({"rate": 2, "max_age": 3}, {}, "4 samples old"),
+        ({"inputs": ["x", "x"]}, {}, "each once"),
+        ({"hysteresis": -1}, {}, "whole number from 0"),
+        ({"max_deviation": np.nan}, {}, "zero or more"),
+        ({"x_min": [0, 0, 0]}, {}, r"the envelope's x_min must have shape \(2,\)"),
+        ({"u_min": 5}, {}, r"could never act: the envelope keeps u\[0\] from 5"),
+        ({"inputs": "u_controller"}, {"policy": None}, "only a compiled policy"),
+        ({"files": ["absent.onnx"]}, {}, "cannot read the exported policy absent.onnx"),
+        ({}, {"composition": None}, "needs a composition"),
+        ({}, {"policy": {"w": 1}}, "Close over the weights"),
+        ({}, {"policy": "net.py"}, "as in net.py:policy"),
+        ({}, {"template_options": {"R_rate": 1}}, "R_rate cannot go with"),
+    ],
+)
+def test_a_bad_composition_is_refused_before_anything_is_written(
+    settings, arguments, message, tmp_path
+):
+    def build():
+        given = {"policy": lambda x: x[0], "composition": Composition(**settings)} | arguments
+        jaxility.build(CART, out=tmp_path / "cart", **given)
+
+    with pytest.raises(JaxilityError, match=message):
+        build()
+    assert not (tmp_path / "cart").exists()
