@@ -36,14 +36,15 @@ class Case:
     x_ref: np.ndarray
     u_ref: np.ndarray
 
-    def pose(self, controller):
-        controller.reset()
+    def pose(self, controller, *, reset=True):
+        if reset:
+            controller.reset()
         controller.set_weights(**self.weights)
         controller.set_bounds(**self.bounds)
         return controller.step(self.x0, x_ref=self.x_ref, u_ref=self.u_ref, params=self.params)
 
 
-def random_case(seed, *, bend=0.0, state_bounds=True, spread=2):
+def random_case(seed, *, bend=0.0, state_bounds=True, spread=2, horizon=HORIZON):
     """`spread` is the decades that the weights' eigenvalues cover."""
     rng = np.random.default_rng(seed)
 
@@ -68,18 +69,19 @@ def random_case(seed, *, bend=0.0, state_bounds=True, spread=2):
         weights={"Q": 10 * weight(NX), "R": weight(NU), "Q_terminal": weight(NX)},
         bounds=bounds,
         x0=rng.uniform(-0.9, 0.9, NX),
-        x_ref=rng.normal(size=NX) + 0.3 * rng.normal(size=(HORIZON + 1, NX)),
-        u_ref=0.3 * rng.normal(size=(HORIZON, NU)),
+        x_ref=rng.normal(size=NX) + 0.3 * rng.normal(size=(horizon + 1, NX)),
+        u_ref=0.3 * rng.normal(size=(horizon, NU)),
     )
 
 
 def ipopt(case):
     """The optimal inputs and cost, or None if IPOPT finds none."""
-    X, U = ca.SX.sym("X", NX, HORIZON), ca.SX.sym("U", NU, HORIZON)
+    horizon = len(case.u_ref)
+    X, U = ca.SX.sym("X", NX, horizon), ca.SX.sym("U", NU, horizon)
     A, B, bend = (ca.DM(case.params[name]) for name in ("A", "B", "bend"))
     Q, R, Q_terminal = (ca.DM(w) for w in case.weights.values())
     x, cost, gaps = ca.SX(case.x0), 0, []
-    for k in range(HORIZON):
+    for k in range(horizon):
         u = U[:, k]
         cost += DT / 2 * (ca.bilin(Q, x - case.x_ref[k]) + ca.bilin(R, u - case.u_ref[k]))
         gaps.append(A @ x + B @ u + bend * ca.sin(ca.vertcat(x[-1], x[:-1]) + u[0]) - X[:, k])
@@ -90,20 +92,21 @@ def ipopt(case):
     solver = ca.nlpsol("ipopt", "ipopt", problem, {"ipopt": settings, "print_time": False})
 
     def stacked(x, u):
-        return np.append(np.tile(x, HORIZON), np.tile(u, HORIZON))
+        return np.append(np.tile(x, horizon), np.tile(u, horizon))
 
     lower, upper = (stacked(case.bounds[f"x_{s}"], case.bounds[f"u_{s}"]) for s in ("min", "max"))
     found = solver(x0=stacked(case.x0, np.zeros(NU)), lbx=lower, ubx=upper, lbg=0, ubg=0)
     if not solver.stats()["success"]:
         return None
-    return found["x"].full()[NX * HORIZON :].reshape(HORIZON, NU), float(found["f"])
+    return found["x"].full()[NX * horizon :].reshape(horizon, NU), float(found["f"])
 
 
 def least_violation(case):
     """By how much the state bounds must widen for a linear case to be feasible; may be negative."""
+    horizon = len(case.u_ref)
     A, B, b = case.params["A"], case.params["B"], case.bounds
-    free, forced, rows, limits = case.x0, np.zeros((NX, NU * HORIZON)), [], []
-    for k in range(HORIZON):
+    free, forced, rows, limits = case.x0, np.zeros((NX, NU * horizon)), [], []
+    for k in range(horizon):
         free, forced = A @ free, A @ forced
         forced[:, NU * k : NU * (k + 1)] = B
         rows += [forced, -forced]
@@ -111,7 +114,7 @@ def least_violation(case):
     rows, limits = np.vstack(rows), np.concatenate(limits)
     kept = np.isfinite(limits)
     box = [
-        *zip(np.tile(b["u_min"], HORIZON), np.tile(b["u_max"], HORIZON), strict=True),
+        *zip(np.tile(b["u_min"], horizon), np.tile(b["u_max"], horizon), strict=True),
         (-1, None),
     ]
     matrix = np.column_stack([rows[kept], -np.ones(kept.sum())])

@@ -20,6 +20,22 @@ def test_one_iteration_solves_a_linear_problem(built, seed):
             assert controller.plan().cost == pytest.approx(answer[1], rel=tolerance)
 
 
+@pytest.mark.parametrize("horizon", [HORIZON, 60])
+def test_the_last_problem_leaves_no_trace(built, horizon):
+    """The long horizon has more active bounds than the dual method has room for."""
+    controller, most_active = built(ROBOT, horizon=horizon).load(), 0
+    for seed in range(30, 45):
+        case = random_case(seed, horizon=horizon)
+        case.params["A"] /= np.abs(np.linalg.eigvals(case.params["A"])).max()
+        step, answer = case.pose(controller, reset=False), ipopt(case)
+        assert step.status == ("ok" if answer else "infeasible")
+        if answer:
+            np.testing.assert_allclose(controller.plan().u, answer[0], atol=1e-5)
+            at_bounds = [np.isclose(answer[0], case.bounds[side]) for side in ("u_min", "u_max")]
+            most_active = max(most_active, np.any(at_bounds, axis=0).sum())
+    assert most_active > horizon
+
+
 @pytest.mark.parametrize("precision", ["float64", "float32"])
 def test_infeasible_exactly_when_a_linear_program_says_so(built, precision):
     controller, infeasible = built(ROBOT, horizon=HORIZON, precision=precision).load(), 0

@@ -17,7 +17,7 @@ from jaxility._home import cache_folder
 ABI_VERSION = 1
 ALL_STAGES = -1
 STATUSES = (
-    *("ok", "max_iterations", "infeasible", "invalid_state", "diverged"),
+    *("ok", "max_iterations", "infeasible", "violated", "invalid_state", "diverged"),
     *("factorisation_failed", "qp_failed", "bad_argument", "not_initialised"),
 )
 SOLVED = ("ok", "max_iterations")

@@ -37,6 +37,8 @@ def generate(problem: Problem, precision: str, target: Target) -> Solver:
         "ITERATIONS": problem.iterations,
         "SINGLE_PRECISION": int(precision == "float32"),
         "LANES": lanes,
+        # Capped, so that the dual method's time and memory stay linear in the horizon.
+        "MAX_HOLDS": _padded(min(2 * problem.horizon * nu, 32 + 8 * nu), lanes),
         "SCRATCH": max(scratch for _, scratch in compiled.values()),
         **special.sizes,
     }
@@ -87,7 +89,6 @@ def _workspace_size(size: dict[str, int], problem: Problem, real: int) -> int:
 
     vectors = _padded(horizon + 1, lanes) // lanes * (size["NP"] + 1)
     vectors += (1 if size["DISCRETE"] or looped else 4) * size["JACOBIAN_ENTRIES"]
-    vectors += 11 * bounds * _padded(horizon, lanes) // lanes
     vectors += 3 + size["AB_ENTRIES"] + size["SCRATCH"]
     vectors += looped * 4 * states * _padded(states + nu, size["CHAIN_BLOCK"])
     vectors += terms * (1 + nh + nx + nu + size["HESSIAN_ENTRIES"] + size["ROW_ENTRIES"])
@@ -97,4 +98,8 @@ def _workspace_size(size: dict[str, int], problem: Problem, real: int) -> int:
     weights = 2 * (states**2 + nu**2 + cost_weights(problem)) if terms else nx * nz
     reals = (horizon + 1) * stage + hessian + weights + 4 * slots + 10 * bounds + nu + 3
     reals += 2 * horizon * nu * (size["ITERATIONS"] > 1)
-    return real * (lanes * vectors + reals) + horizon * nu + 64
+
+    inputs, holds = _padded(horizon * nu, lanes), size["MAX_HOLDS"]
+    barriers = 11 * bounds * _padded(horizon, lanes)
+    reals += max(barriers, holds * (inputs + holds + 1) + 2 * inputs) + (4 + 8 // real) * holds
+    return real * (lanes * vectors + reals) + horizon * nu + 96

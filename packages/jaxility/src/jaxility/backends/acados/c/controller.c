@@ -119,6 +119,24 @@ static int solve(adapter *a, double *x) {
     return status == ACADOS_SUCCESS && qp_status == 0 ? CTL_OK : CTL_QP_FAILED;
 }
 
+/* Whether the first input, or the state that it leads to, passes a hard constraint. */
+static bool first_step_violates(adapter *a) {
+    bool violates = false;
+    for (int k = 0; k < 2; ++k) {
+        double h[CTL_NH + 1];
+        bool evaluated = false;
+        for (int i = 0; i < (k < CTL_HORIZON ? H_ROWS : H_E_ROWS); ++i) {
+            const int r = k < CTL_HORIZON ? h_rows[i] : h_e_rows[i], j = ON_ROWS + r;
+            if (isinf(a->l1[j]) && uses_input[r] == (k == 0)) {
+                evaluated = evaluated || !ctl_get_predicted_constraints((ctl_workspace *)a, k, h);
+                violates |= clearly_passes(a->lower[j] - h[r], a->lower[j]) ||
+                            clearly_passes(h[r] - a->upper[j], a->upper[j]);
+            }
+        }
+    }
+    return violates;
+}
+
 int ctl_feedback(ctl_workspace *workspace, const double *measured, double *u) {
     adapter *a = adapter_of(workspace);
     if (!a || !measured || !u) {
@@ -151,7 +169,7 @@ int ctl_feedback(ctl_workspace *workspace, const double *measured, double *u) {
     memcpy(u, a->applied, sizeof a->applied);
     a->has_applied = true;
     a->warm &= status <= CTL_INVALID_STATE;
-    return status;
+    return status <= CTL_MAX_ITERATIONS && first_step_violates(a) ? CTL_VIOLATED : status;
 }
 
 int ctl_step(ctl_workspace *workspace, const double *x, double *u) {

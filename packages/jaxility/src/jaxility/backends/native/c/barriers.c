@@ -38,7 +38,7 @@ int ctl_start_barriers(solver *s, bool relaxed) {
         for (int g = 0; g < VECTORS(HORIZON); ++g) {
             /* Lanes with no stage keep these values, and never move. */
             const vec one = splat(1), kink = splat(has_excess(b));
-            s->barriers[i][g] =
+            s->method.barriers[i][g] =
                 (barrier){.margin = one, .slack = one, .dual = one, .excess = kink, .spare = kink};
         }
         b->give = b->l1 == 0 ? 1 / b->l2 : 0;
@@ -126,20 +126,31 @@ bool ctl_proves_infeasible(const solver *s) {
     return best < -QP_TOLERANCE * size;
 }
 
-/* Hand the bounds that hold to the next QP. A slack that the predictor would close is such a one.
- */
+/* Hand on the bounds that hold. A slack that the predictor would close is such a one. */
 void ctl_note_active_bounds(solver *s) {
-    s->constrained = false;
+    s->constrained = s->crowded = false;
+    s->all_holds = 0;
     FOR_EACH_BOUND(s, k, i) {
         const bound *b = &s->bounds[i];
-        if (AT(s, k, i, slack_step) * AT(s, k, i, dual) <
-                AT(s, k, i, dual_step) * AT(s, k, i, slack) ||
-            margin(s, k, b) < 0) {
-            if (i < s->first_on_input) {
-                s->constrained = true;
-            } else {
-                s->active[k][b->slot - U0] = b->sign > 0 ? -1 : 1;
-            }
+        const real dual = AT(s, k, i, dual);
+        if (AT(s, k, i, slack_step) * dual >= AT(s, k, i, dual_step) * AT(s, k, i, slack) &&
+            margin(s, k, b) >= 0) {
+            continue;
+        }
+        if (i < s->first_on_input) {
+            s->constrained = true;
+        } else {
+            s->active[k][b->slot - U0] = b->sign > 0 ? -1 : 1;
+        }
+        /* The dual method needs some room to turn in. */
+        s->crowded |= s->all_holds == MAX_HOLDS * 3 / 4;
+        if (!s->crowded) {
+            const bool beyond = dual > b->l1;
+            s->holds[s->all_holds++] = (hold){.force = beyond ? dual - b->l1 : at_least(dual, 0),
+                                              .stage = (short)k,
+                                              .bound = (short)i,
+                                              .beyond = beyond};
         }
     }
+    s->crowded &= s->constrained;
 }

@@ -39,7 +39,7 @@ static void start_afresh(solver *s, const real *x) {
         }
     }
     memset(s->active, 0, sizeof s->active);
-    s->warm = s->constrained = false;
+    s->warm = s->constrained = s->crowded = false;
     s->prepare_status = ctl_prepare_plan(s);
 }
 
@@ -57,6 +57,27 @@ static bool plan_is_foreign(const solver *s, const real *x) {
         size += absolute(x[i]);
     }
     return jump > 10 * size || (unexplained && s->gap > (real)1e-3);
+}
+
+/* Whether the first input, or the state that it leads to, passes a hard constraint. A step meets
+ * constraints only as linearised, which for a curved one can be far from meeting it. */
+static bool first_step_violates(solver *s) {
+    bool evaluated = false, violates = false;
+    for (int k = 0; NH > 0 && k < 2; ++k) {
+        for (int i = first_bound(s, k); i < (k ? s->first_with_input : s->first_on_input); ++i) {
+            const bound *b = &s->bounds[i];
+            if (b->slot < NZ || !is_hard(b)) {
+                continue;
+            }
+            if (!evaluated) {
+                ctl_set_trial(s, 0);
+                ctl_evaluate_trial(s, 0, 2);
+                evaluated = true;
+            }
+            violates |= clearly_passes(b->sign * (b->limit - trial(s, k)[b->slot]), b->limit);
+        }
+    }
+    return violates;
 }
 
 int ctl_prepare(ctl_workspace *workspace) {
@@ -108,7 +129,7 @@ int ctl_feedback(ctl_workspace *workspace, const real *measured, real *u) {
     }
     s->has_applied = true;
     s->warm &= has_plan(status) || status == CTL_INVALID_STATE;
-    return status;
+    return status <= CTL_MAX_ITERATIONS && first_step_violates(s) ? CTL_VIOLATED : status;
 }
 
 int ctl_step(ctl_workspace *workspace, const real *x, real *u) {

@@ -15,7 +15,8 @@
 #define FOR_EACH_BARRIER(s, b, t, k)                                                               \
     for (const bound *b = (s)->bounds; b < (s)->bounds + (s)->all_bounds; ++b)                     \
         for (int k = b->first, end = k + b->stages; k < end; k += LANES)                           \
-            for (barrier *t = &(s)->barriers[b - (s)->bounds][(k - b->first) / LANES]; t; t = NULL)
+            for (barrier *t = &(s)->method.barriers[b - (s)->bounds][(k - b->first) / LANES]; t;   \
+                 t = NULL)
 
 /* `value`, in the lanes from stage k on where the bound holds. */
 INLINE vec where_bound(const bound *b, int k, vec value) {

@@ -50,12 +50,15 @@ static merit measure(solver *s, const prices *price, real length, bool relaxed) 
 }
 
 /* Powell's rule: at least the multiplier, and slow to fall. */
-INLINE real repriced(real price, real multiplier) {
-    return at_least((price + multiplier) / 2, multiplier);
+INLINE real repriced(real price, real least) {
+    return at_least((price + least) / 2, least);
 }
 
 /* From the QP's multipliers, so that closing a harmless gap cannot pay for opening a costly one. */
-static void update_prices(const solver *s, prices *price) {
+static void update_prices(solver *s, prices *price) {
+    if (s->all_holds > 0 && !s->curved) {
+        ctl_reduce_with_holds(s);
+    }
     const terms *last_solved = s->curved ? s->newton : s->qp;
     real costates[NX] = {0}, largest = 0, dual = 0;
     for (int k = 0; k <= HORIZON; ++k) {
@@ -70,6 +73,10 @@ static void update_prices(const solver *s, prices *price) {
     }
     FOR_EACH_CONSTRAINT(s, k, i) {
         dual = s->curved && is_hard(&s->bounds[i]) ? at_least(dual, AT(s, k, i, dual)) : dual;
+    }
+    for (const hold *h = s->holds; h < s->holds + s->all_holds; ++h) {
+        const bool priced = h->bound < s->first_on_input && is_hard(&s->bounds[h->bound]);
+        dual = priced ? at_least(dual, h->force) : dual;
     }
     const real least = at_least((real)1e-3 * largest, EPSILON * s->stiffness);
     for (int i = 0; i < NX; ++i) {

@@ -1,7 +1,9 @@
-/* The QP: a warm-started active set on the input bounds, with an interior point behind it.
+/* The QP, by the cheapest of three methods that can solve it.
  *
- * The active-set method revises every input's bound at once. It usually ends in one pass and then
- * is exact, but it may cycle and knows no other constraint. The interior point covers both.
+ * While only inputs meet their bounds, an active set revises them all at once. It usually ends in
+ * one pass, but it may cycle and knows no other constraint. The dual method knows them all, but
+ * takes them up a few at a time and has room for only so many. The interior point covers the rest,
+ * and alone can tell that a problem is infeasible. The first two start from the last QP's solution.
  */
 #include "solver.h"
 
@@ -31,28 +33,69 @@ static bool solve_active_set(solver *s) {
     return false;
 }
 
-/* The work that does not depend on the first state. */
-int ctl_factor_qp(solver *s) {
+/* Choose the next QP's method, from the bounds that hold in this one. */
+static void note_holds(solver *s) {
+    s->constrained = false;
+    for (const hold *h = s->holds; h < s->holds + s->all_holds; ++h) {
+        const bound *b = &s->bounds[h->bound];
+        if (h->bound < s->first_on_input) {
+            s->constrained = true;
+        } else {
+            s->active[h->stage][b->slot - U0] = b->sign > 0 ? -1 : 1;
+        }
+    }
+}
+
+static bool factor(solver *s) {
     if (s->constrained) {
-        return CTL_OK;
+        memset(s->active, 0, sizeof s->active);
     }
     if (s->curved || ITERATIONS > 1) {
         ctl_reset_curvature(s);
     }
-    return ctl_riccati_factor(s, s->qp, HORIZON - 1) ? CTL_OK : CTL_FACTORISATION_FAILED;
+    const bool positive = ctl_riccati_factor(s, s->qp, HORIZON - 1);
+    if (positive && s->constrained) {
+        ctl_resume_holds(s);
+    }
+    return positive;
+}
+
+/* The work that does not depend on the first state. */
+int ctl_factor_qp(solver *s) {
+    return s->crowded || factor(s) ? CTL_OK : CTL_FACTORISATION_FAILED;
+}
+
+static bool solve_quickly(solver *s) {
+    if (!s->constrained) {
+        s->all_holds = 0;
+        if (solve_active_set(s)) {
+            return true;
+        }
+        s->constrained = true;
+        if (!factor(s)) {
+            return false;
+        }
+    }
+    if (!ctl_solve_dual(s)) {
+        return false;
+    }
+    note_holds(s);
+    return true;
 }
 
 /* Leaves the solution in s->qp[].step; with CTL_INFEASIBLE, that of the relaxed problem. */
 int ctl_solve_qp(solver *s) {
-    if (!s->constrained && solve_active_set(s)) {
+    if (!s->crowded && solve_quickly(s)) {
         return CTL_OK;
     }
+    s->crowded = true;
     const int status = ctl_solve_interior(s, false);
     if (status == CTL_OK || s->first_on_input == 0) {
         return status;
     }
     /* Bounds that are only just out of reach can exhaust the iterations before there is a proof. */
     const int relaxed = ctl_solve_interior(s, true);
+    s->crowded = true;
     if (relaxed != CTL_OK) {
         return relaxed;
     }

@@ -145,6 +145,19 @@ INLINE bool factor_stage(solver *s, int k) {
     return positive;
 }
 
+/* gradient += [A B]' costate. */
+INLINE void pull_back(const stage *here, const vec *costate, vec *gradient) {
+    UNROLL_SMALL
+    for (int i = 0; i < NX; ++i) {
+        UNROLL
+        for (int b = 0; b < ZV; ++b) {
+            if (nonzero_vector(i, b)) {
+                gradient[b] += LANE(costate[i / LANES], i % LANES) * load(&here->AB[i][b * LANES]);
+            }
+        }
+    }
+}
+
 INLINE void reduce_stage(solver *s, const terms *rhs, int k) {
     stage *here = &s->stages[k];
     vec costate[XV], gradient[ZV];
@@ -164,15 +177,7 @@ INLINE void reduce_stage(solver *s, const terms *rhs, int k) {
     for (int b = 0; b < XV; ++b) {
         costate[b] += from_gap[b];
     }
-    UNROLL_SMALL
-    for (int i = 0; i < NX; ++i) {
-        UNROLL
-        for (int b = 0; b < ZV; ++b) {
-            if (nonzero_vector(i, b)) {
-                gradient[b] += LANE(costate[i / LANES], i % LANES) * load(&here->AB[i][b * LANES]);
-            }
-        }
-    }
+    pull_back(here, costate, gradient);
     UNROLL_SMALL
     for (int input = NU - 1; input >= 0; --input) {
         const int j = U0 + input;
@@ -216,6 +221,36 @@ void ctl_riccati_backward(solver *s, const terms *rhs) {
     whole_gradient(s, rhs, HORIZON, s->stages[HORIZON].reduced);
     for (int k = HORIZON - 1; k >= 0; --k) {
         reduce(s, rhs, k);
+    }
+}
+
+/* How a bound's margin at stage k answers each input up to there, if the later ones follow the
+ * feedback. No input may be held. */
+void ctl_riccati_row(const solver *s, int k, const bound *b, real *row) {
+    real seed[SLOTS] = {0};
+    seed[b->slot] = b->sign;
+    add_rows(&s->stages[k], &seed[NZ], seed);
+    vec gradient[ZV], costate[XV];
+    memcpy(gradient, seed, sizeof gradient);
+    for (; k >= 0; --k) {
+        const stage *here = &s->stages[k];
+        if (k < HORIZON) {
+            UNROLL_SMALL
+            for (int input = NU - 1; input >= 0; --input) {
+                const int j = U0 + input;
+                const real own = row[k * NU + input] = LANE(gradient[j / LANES], j % LANES);
+                UNROLL_SMALL
+                for (int v = 0; v * LANES < j; ++v) {
+                    gradient[v] -=
+                        own * here->inverse[input] * load(&here->pivot[input][v * LANES]);
+                }
+            }
+        }
+        if (k > 0) {
+            memcpy(costate, gradient, sizeof costate);
+            memset(gradient, 0, sizeof gradient);
+            pull_back(here - 1, costate, gradient);
+        }
     }
 }
 

@@ -24,6 +24,7 @@
 #define QP_TOLERANCE BY_PRECISION(1e-8, 1e-4)
 #define SLOPES (DISCRETE || LOOPED_CHAIN ? 1 : 4)
 #define MAX_BOUNDS (2 * (CTL_NX + NU + NH))
+#define INPUTS (VECTORS(HORIZON * NU) * LANES)
 #define TRACKING_WEIGHTS (CTL_NX * CTL_NX + NU * NU)
 #define TERM_OUTPUTS (1 + NH + NX + NU + HESSIAN_ENTRIES + ROW_ENTRIES)
 #define CHAIN_WIDTH ((CTL_NX + NU + CHAIN_BLOCK - 1) / CHAIN_BLOCK * CHAIN_BLOCK)
@@ -83,6 +84,19 @@ typedef struct {
     vec excess, spare, excess_step, spare_step;
 } barrier;
 
+/* A bound that the dual method holds at one stage:  margin + give * force = residual -> 0.
+ * Its multiplier is the force, plus l1 if it is `beyond` a soft bound. */
+typedef struct {
+    real force, residual, give, guard;
+    short stage, bound;
+    bool beyond;
+} hold;
+
+typedef struct {
+    real rows[MAX_HOLDS][INPUTS], lower[MAX_HOLDS][MAX_HOLDS], pivots[MAX_HOLDS];
+    real root[INPUTS], slopes[INPUTS]; /* each input's scale, and its gradient with no forces */
+} working_set;
+
 typedef struct {
     vec parameters[VECTORS(HORIZON + 1)][NP + 1];
     vec jacobians[SLOPES * JACOBIAN_ENTRIES + 1], entries[AB_ENTRIES + 1], scratch[SCRATCH + 1];
@@ -96,7 +110,10 @@ typedef struct {
     hessian_row hessian[NX + NU], terminal[NX];
 #endif
 
-    barrier barriers[MAX_BOUNDS][VECTORS(HORIZON)];
+    union {
+        barrier barriers[MAX_BOUNDS][VECTORS(HORIZON)];
+        working_set dual;
+    } method;
     stage stages[HORIZON + 1];
     terms qp[HORIZON + 1];
     terms newton[HORIZON + 1];
@@ -109,6 +126,8 @@ typedef struct {
     /* In order: bounds on the last stage alone, on states, on functions of the input, on inputs. */
     bound bounds[MAX_BOUNDS];
     int first_running, first_with_input, first_on_input, all_bounds;
+    hold holds[MAX_HOLDS];
+    int all_holds;
 
     real applied[NU]; /* the input last returned */
     real stiffness;   /* the largest weight, which sets the scale of penalties */
@@ -126,6 +145,7 @@ typedef struct {
     signed char active[HORIZON][NU]; /* -1 or 1 where an input is held at a bound */
     bool warm, prepared, has_applied;
     bool constrained; /* whether the last QP had an active bound that was not on an input */
+    bool crowded;     /* whether it was beyond the dual method, as the next is likely to be */
     bool curved;      /* whether `curvature` holds barriers */
 } solver;
 
@@ -153,11 +173,15 @@ INLINE int first_bound(const solver *s, int k) {
 
 /* A field of bound i's barrier at stage k. */
 #define AT(s, k, i, field)                                                                         \
-    LANE((s)->barriers[i][((k) - (s)->bounds[i].first) / LANES].field,                             \
+    LANE((s)->method.barriers[i][((k) - (s)->bounds[i].first) / LANES].field,                      \
          ((k) - (s)->bounds[i].first) % LANES)
 
 INLINE bool has_excess(const bound *b) {
     return b->l1 > 0 && !is_hard(b);
+}
+
+INLINE real multiplier(const solver *s, const hold *h) {
+    return h->force + (h->beyond ? s->bounds[h->bound].l1 : 0);
 }
 
 /* How far inside its bound the QP's solution is. */
@@ -264,6 +288,18 @@ void ctl_evaluate_once(solver *s, const real *z, real *values, real *jacobian);
 bool ctl_riccati_factor(solver *s, const terms *rhs, int last);
 void ctl_riccati_backward(solver *s, const terms *rhs);
 int ctl_riccati_forward(solver *s, terms *rhs, bool revise);
+void ctl_riccati_row(const solver *s, int k, const bound *b, real *row);
+
+/* working_set.c */
+void ctl_add_hold(solver *s, hold h);
+void ctl_drop_hold(solver *s, int index);
+void ctl_balance_holds(const solver *s, real *step);
+void ctl_apply_holds(solver *s);
+void ctl_reduce_with_holds(solver *s);
+
+/* dual.c */
+void ctl_resume_holds(solver *s);
+bool ctl_solve_dual(solver *s);
 
 /* barriers.c */
 int ctl_start_barriers(solver *s, bool relaxed);

@@ -37,16 +37,19 @@ enum {
     CTL_MAX_ITERATIONS = 1,
     /* The hard constraints cannot be met. The input steers back towards them. */
     CTL_INFEASIBLE = 2,
+    /* The input, or the state it leads to, meets a hard constraint as linearised but not as it is.
+     * The next step carries on. */
+    CTL_VIOLATED = 3,
     /* The state holds a NaN or an infinity. The input follows the last plan. */
-    CTL_INVALID_STATE = 3,
+    CTL_INVALID_STATE = 4,
     /* After each of the next three the input comes from a fresh plan if one can be made, and is
      * otherwise the input reference. The next step starts afresh. */
-    CTL_DIVERGED = 4,             /* the plan has left the dynamics behind, or is not finite */
-    CTL_FACTORISATION_FAILED = 5, /* the weights are indefinite, or too badly scaled */
-    CTL_QP_FAILED = 6,            /* the quadratic program was not solved in its iteration limit */
+    CTL_DIVERGED = 5,             /* the plan has left the dynamics behind, or is not finite */
+    CTL_FACTORISATION_FAILED = 6, /* the weights are indefinite, or too badly scaled */
+    CTL_QP_FAILED = 7,            /* the quadratic program was not solved in its iteration limit */
     /* After the last two no input is written. */
-    CTL_BAD_ARGUMENT = 7,
-    CTL_NOT_INITIALISED = 8
+    CTL_BAD_ARGUMENT = 8,
+    CTL_NOT_INITIALISED = 9
 };
 
 /* All of a controller's memory, owned by the caller. Copying it clones the controller. */

@@ -22,6 +22,7 @@ const char *ctl_status_name(int status) {
         [CTL_OK] = "ok",
         [CTL_MAX_ITERATIONS] = "max_iterations",
         [CTL_INFEASIBLE] = "infeasible",
+        [CTL_VIOLATED] = "violated",
         [CTL_INVALID_STATE] = "invalid_state",
         [CTL_DIVERGED] = "diverged",
         [CTL_FACTORISATION_FAILED] = "factorisation_failed",

@@ -75,6 +75,11 @@ static inline bool are_penalties(const ctl_real *l1, const ctl_real *l2, int cou
     return usable;
 }
 
+/* By more than the error that a real-time iteration leaves in the usual course. True of NaN. */
+static inline bool clearly_passes(ctl_real amount, ctl_real limit) {
+    return !(amount <= (ctl_real)1e-3 * (1 + (limit < 0 ? -limit : limit)));
+}
+
 /* The end of ctl_init. */
 static inline int apply_defaults(ctl_workspace *workspace) {
     const settings *d = &ctl_default_settings;

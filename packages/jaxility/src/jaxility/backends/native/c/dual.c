@@ -1,0 +1,135 @@
+/* A dual active-set method for bounds of every kind, on one Riccati factorisation without them.
+ *
+ * It keeps a force on each bound that it holds, and the optimum under those forces. It balances
+ * them so that each such bound is met, lets go of any whose force would turn to a pull, and takes
+ * up those that are passed. Each step raises the dual cost, so it cannot cycle. It succeeds only
+ * when the rolled-out solution meets every condition of optimality.
+ */
+#include "solver.h"
+
+#define TOLERANCE BY_PRECISION(1e-10, 1e-5)
+#define MAX_REFINEMENTS 3
+
+/* Take up again the last QP's holds, as far as they fit the bounds of now. */
+void ctl_resume_holds(solver *s) {
+    working_set *w = &s->method.dual;
+    memset(w->root, 0, sizeof w->root);
+    for (int j = 0; j < HORIZON * NU; ++j) {
+        w->root[j] = LIBM(sqrt)(s->stages[j / NU].inverse[j % NU]);
+        w->slopes[j] = s->stages[j / NU].reduced[U0 + j % NU];
+    }
+    const int before = s->all_holds;
+    s->all_holds = 0;
+    for (int i = 0; i < before; ++i) {
+        hold h = s->holds[i];
+        const bound *b = &s->bounds[h.bound];
+        if (h.bound < s->all_bounds && h.stage >= b->first && h.stage < b->first + b->stages &&
+            (h.beyond ? !is_hard(b) : b->l1 > 0 && h.force <= b->l1)) {
+            h.force = h.beyond && b->l2 == 0 ? 0 : h.force;
+            ctl_add_hold(s, h);
+        }
+    }
+}
+
+INLINE real tolerance(const bound *b) {
+    return TOLERANCE * (1 + absolute(b->limit));
+}
+
+/* Whether the forces are in balance at the solution just rolled out. */
+static bool measure_residuals(solver *s) {
+    bool balanced = true;
+    for (hold *h = s->holds; h < s->holds + s->all_holds; ++h) {
+        const bound *b = &s->bounds[h->bound];
+        const real given = h->give * h->force;
+        h->residual = margin(s, h->stage, b) + given;
+        balanced &= absolute(h->residual) <= tolerance(b) + TOLERANCE * given;
+    }
+    return balanced;
+}
+
+static bool is_held(const solver *s, int k, int i) {
+    bool held = false;
+    for (const hold *h = s->holds; h < s->holds + s->all_holds; ++h) {
+        held |= h->stage == k && h->bound == i;
+    }
+    return held;
+}
+
+/* Hold each bound at the stage where it is passed the most. Returns how many were passed. */
+static int take_up_passed(solver *s) {
+    int passed = 0;
+    for (int i = 0; i < s->all_bounds; ++i) {
+        const bound *b = &s->bounds[i];
+        hold worst = {.bound = (short)i, .beyond = b->l1 == 0, .residual = -tolerance(b)};
+        bool found = false;
+        for (int k = b->first; k < b->first + b->stages; ++k) {
+            const real room = margin(s, k, b);
+            if (!(room >= worst.residual) && !is_held(s, k, i)) {
+                worst.stage = (short)k;
+                worst.residual = room;
+                found = true;
+            }
+        }
+        passed += found;
+        if (found && s->all_holds < MAX_HOLDS) {
+            ctl_add_hold(s, worst);
+        }
+    }
+    return passed;
+}
+
+/* Move the forces towards balance. Returns the hold that reaches the end of its range first, or
+ * -1 if they get there. */
+static int move_forces(solver *s) {
+    real step[MAX_HOLDS], length = 1, end = 0;
+    int blocking = -1;
+    ctl_balance_holds(s, step);
+    for (int i = 0; i < s->all_holds; ++i) {
+        const hold *h = &s->holds[i];
+        const real most = h->beyond ? (real)INFINITY : s->bounds[h->bound].l1;
+        const real limit = step[i] < 0 ? 0 : most;
+        if (absolute(limit - h->force) < length * absolute(step[i])) {
+            length = (limit - h->force) / step[i];
+            end = limit;
+            blocking = i;
+        }
+    }
+    for (int i = 0; i < s->all_holds; ++i) {
+        hold *h = &s->holds[i];
+        h->force = i == blocking ? end : at_least(h->force + length * step[i], 0);
+        h->residual -= length * (h->residual + h->guard * step[i]);
+    }
+    return blocking;
+}
+
+/* At either end of its range a hold lets go, or crosses the kink of an L1 penalty. */
+static void turn(solver *s, int index) {
+    hold h = s->holds[index];
+    const real l1 = s->bounds[h.bound].l1;
+    ctl_drop_hold(s, index);
+    if (h.beyond ? l1 > 0 : h.force > 0) {
+        h.force = h.beyond ? l1 : 0;
+        h.beyond = !h.beyond;
+        ctl_add_hold(s, h);
+    }
+}
+
+/* False if the bounds are too many or contradict each other, or if rounding is in the way. */
+bool ctl_solve_dual(solver *s) {
+    int budget = 4 * MAX_HOLDS, refinements = 0;
+    for (bool first = true; budget-- > 0 && refinements <= MAX_REFINEMENTS; first = false) {
+        ++s->qp_iterations;
+        ctl_apply_holds(s);
+        const bool balanced = measure_residuals(s);
+        /* Until the old forces are in balance, what they pass says little. */
+        const int before = s->all_holds, passed = first && !balanced ? 0 : take_up_passed(s);
+        if (balanced && passed == 0) {
+            return true;
+        }
+        refinements += s->all_holds == before;
+        for (int index; budget > 0 && (index = move_forces(s)) >= 0; --budget) {
+            turn(s, index);
+        }
+    }
+    return false;
+}

@@ -1,0 +1,37 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxility
+
+POINT = jaxility.Robot("point", lambda x, u: u, nx=2, nu=2, dt=0.1)
+LIMITS = {
+    "speed": jaxility.Constraint(lambda x, u: u @ u, upper=1),
+    "root": jaxility.Constraint(lambda x, u: jnp.sqrt(1 - x[0]), lower=-100),
+}
+
+
+@pytest.fixture
+def controller(built):
+    return built(POINT, R=0.1, horizon=5, constraints=LIMITS).load()
+
+
+def test_the_status_says_whether_the_input_meets_a_curved_limit(controller):
+    steps = [controller.step(np.zeros(2), x_ref=[0, 3]) for _ in range(8)]
+    assert {step.status for step in steps} == {"violated", "ok"}
+    for step in steps:
+        assert step.status == ("violated" if step.u @ step.u > 1.002 else "ok")
+
+
+def test_a_soft_limit_may_be_passed(controller):
+    controller.set_constraint("speed", l2=1e-3)
+    step = controller.step(np.zeros(2), x_ref=[0, 3])
+    assert step.u @ step.u > 2
+    assert step.status == "ok"
+
+
+def test_a_constraint_that_turns_nan_is_violated(controller):
+    controller.set_constraint("speed", upper=np.inf)
+    step = controller.step([0.9, 0], x_ref=[3, 0])
+    assert 0.9 + 0.1 * step.u[0] > 1
+    assert step.status == "violated"
