@@ -12,7 +12,7 @@ static real own_resistance(const solver *s, int k, int j) {
 }
 
 /* The same for any slot. It gives each bound a scale in its own units. */
-static real resistance(const solver *s, int k, int j) {
+real ctl_resistance(const solver *s, int k, int j) {
     if (NH == 0 || j < NZ) {
         return own_resistance(s, k, j);
     }
@@ -45,7 +45,7 @@ int ctl_start_barriers(solver *s, bool relaxed) {
     }
     FOR_EACH_BOUND(s, k, i) {
         bound *b = &s->bounds[i];
-        AT(s, k, i, dual) = resistance(s, k, b->slot);
+        AT(s, k, i, dual) = ctl_resistance(s, k, b->slot);
         b->guard += 1 / AT(s, k, i, dual);
         const real span =
             absolute(s->stages[k].z[b->slot] - b->limit) + absolute(s->qp[k].step[b->slot]);

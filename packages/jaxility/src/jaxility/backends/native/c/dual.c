@@ -2,8 +2,8 @@
  *
  * It keeps a force on each bound that it holds, and the optimum under those forces. It balances
  * them so that each such bound is met, lets go of any whose force would turn to a pull, and takes
- * up those that are passed. Each step raises the dual cost, so it cannot cycle. It succeeds only
- * when the rolled-out solution meets every condition of optimality.
+ * up the one that is passed the furthest. Each step raises the dual cost, so it cannot cycle. It
+ * succeeds only when the rolled-out solution meets every condition of optimality.
  */
 #include "solver.h"
 
@@ -55,27 +55,26 @@ static bool is_held(const solver *s, int k, int i) {
     return held;
 }
 
-/* Hold each bound at the stage where it is passed the most. Returns how many were passed. */
-static int take_up_passed(solver *s) {
-    int passed = 0;
+/* Find the bound that is passed the furthest, measured by what it would cost to meet. */
+static bool find_passed(const solver *s, hold *worst) {
+    real most = -1;
     for (int i = 0; i < s->all_bounds; ++i) {
         const bound *b = &s->bounds[i];
-        hold worst = {.bound = (short)i, .beyond = b->l1 == 0, .residual = -tolerance(b)};
-        bool found = false;
+        const real allowed = -tolerance(b);
         for (int k = b->first; k < b->first + b->stages; ++k) {
             const real room = margin(s, k, b);
-            if (!(room >= worst.residual) && !is_held(s, k, i)) {
-                worst.stage = (short)k;
-                worst.residual = room;
-                found = true;
+            if (room >= allowed) {
+                continue;
+            }
+            const real cost = room * room * ctl_resistance(s, k, b->slot);
+            if (!(cost <= most) && !is_held(s, k, i)) {
+                most = cost;
+                *worst = (hold){
+                    .residual = room, .stage = (short)k, .bound = (short)i, .beyond = b->l1 == 0};
             }
         }
-        passed += found;
-        if (found && s->all_holds < MAX_HOLDS) {
-            ctl_add_hold(s, worst);
-        }
     }
-    return passed;
+    return !(most < 0);
 }
 
 /* Move the forces towards balance. Returns the hold that reaches the end of its range first, or
@@ -121,12 +120,18 @@ bool ctl_solve_dual(solver *s) {
         ++s->qp_iterations;
         ctl_apply_holds(s);
         const bool balanced = measure_residuals(s);
+        hold worst;
         /* Until the old forces are in balance, what they pass says little. */
-        const int before = s->all_holds, passed = first && !balanced ? 0 : take_up_passed(s);
-        if (balanced && passed == 0) {
+        if ((balanced || !first) && find_passed(s, &worst)) {
+            if (s->all_holds == MAX_HOLDS) {
+                break;
+            }
+            ctl_add_hold(s, worst);
+        } else if (balanced) {
             return true;
+        } else {
+            ++refinements;
         }
-        refinements += s->all_holds == before;
         for (int index; budget > 0 && (index = move_forces(s)) >= 0; --budget) {
             turn(s, index);
         }

@@ -2,7 +2,7 @@
  *
  * While only inputs meet their bounds, an active set revises them all at once. It usually ends in
  * one pass, but it may cycle and knows no other constraint. The dual method knows them all, but
- * takes them up a few at a time and has room for only so many. The interior point covers the rest,
+ * takes them up one at a time and has room for only so many. The interior point covers the rest,
  * and alone can tell that a problem is infeasible. The first two start from the last QP's solution.
  */
 #include "solver.h"

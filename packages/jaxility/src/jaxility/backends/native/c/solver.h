@@ -302,6 +302,7 @@ void ctl_resume_holds(solver *s);
 bool ctl_solve_dual(solver *s);
 
 /* barriers.c */
+real ctl_resistance(const solver *s, int k, int j);
 int ctl_start_barriers(solver *s, bool relaxed);
 bool ctl_proves_infeasible(const solver *s);
 void ctl_note_active_bounds(solver *s);
