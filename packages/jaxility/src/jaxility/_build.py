@@ -140,7 +140,7 @@ def _assemble(
     solver = BACKENDS[backend](problem, precision, profile)
     if composed:
         problem_record = problem_record.model_copy(update={"composition": composed.record})
-        solver = composed.around(solver, problem_record, profile)
+        solver = composed.around(solver, problem, problem_record, profile)
         for line in composed.summary(problem_record):
             log("policy", line)
     workspace = solver.workspace_size

@@ -87,7 +87,12 @@ def mathematics():
             *(jnp.sin(a), jnp.cos(a), jnp.arctan2(a, b), jnp.sign(a), jnp.round(a), jnp.floor(b)),
             *(a**3, (1 + a * a) ** -2, jnp.abs(a) ** 0.7, a % 1.5, jnp.linalg.norm(x), a.prod()),
             *(jnp.where((a > 0) & ~(b > 1) | (a < -1), a, b), jnp.nan_to_num(x), (x > 0).sum()),
-            *(jnp.any(a > 1), jnp.all(b > -2), x.min(), lax.stop_gradient(jc.marker("tag").bind(a)[0])),
+            *(
+                jnp.any(a > 1),
+                jnp.all(b > -2),
+                x.min(),
+                lax.stop_gradient(jc.marker("tag").bind(a)[0]),
+            ),
         )
 
     return policy
@@ -100,7 +105,11 @@ def rearranging():
             *(grid.T * weights(3), x[::-2], x[np.array([5, 0, 0, 7, 3])] + 1, jnp.roll(x, 5)),
             *(jnp.pad(grid, 1, constant_values=2), jnp.stack(jnp.split(x, 3), axis=1), x[:0]),
             *(x.at[np.array([1, 4])].set(x[0]), x.at[2:5].add(x[:3]), jnp.tile(x[:2], 2)),
-            *(grid - grid.mean(0), grid / (1 + grid.var(1, keepdims=True)), jnp.outer(x[:2], x[:3])),
+            *(
+                grid - grid.mean(0),
+                grid / (1 + grid.var(1, keepdims=True)),
+                jnp.outer(x[:2], x[:3]),
+            ),
             x[np.array([[3, 1, 4], [1, 5, 9]])].sum(1),
         )
 
@@ -219,7 +228,9 @@ def test_a_nest_walks_any_places_in_order():
         index = np.arange(120).reshape(2, 3, 4, 5).transpose(rng.permutation(4))
         index = index[tuple(slice(None, None, rng.choice([-2, -1, 1, 1, 3])) for _ in range(4))]
         regular = rng.random() < 0.7
-        index = index if regular else index.take(rng.integers(0, 9, 4), rng.integers(4), mode="wrap")
+        index = (
+            index if regular else index.take(rng.integers(0, 9, 4), rng.integers(4), mode="wrap")
+        )
         walk = nest(index)
         places = walk.starts[0]
         for loop in walk.loops:

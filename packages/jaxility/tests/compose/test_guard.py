@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import jaxility
-from jaxility import Composition, JaxilityError, Robot
+from jaxility import Composition, Constraint, JaxilityError, Robot
 
 from .conftest import ENVELOPE, network
 
@@ -82,25 +82,40 @@ def test_a_limit_passed_only_by_float32_rounding_is_met(composed):
     assert controller.step(NEAR, action=0.150001).reason == "input_outside"
 
 
-def test_a_slow_residual_is_held_and_never_made_from_an_invalid_state(built, tmp_path):
-    policy = lambda u_last, x, u_controller: 0.1 * jnp.tanh(x[0] + u_last - 2 * u_controller)
-    inputs, options = ["u_last", "x", "u_controller"], {"horizon": 5, "R_rate": 0.01}
+def correction(u_last, x, u_controller):
+    return 0.1 * jnp.tanh(x[0] + u_last - 2 * u_controller)
+
+
+@pytest.fixture(scope="module")
+def carts(built, tmp_path_factory):
+    """In float32, with a slow residual and without."""
+    constraints = {
+        "goal": Constraint(lambda x, u: x[1], lower=50, terminal=True, l2=1e-6),
+        "push": Constraint(lambda x, u: u + x[0], upper=9),
+        "speed": Constraint(lambda x, u: x[1], upper=9),
+    }
+    inputs = ["u_last", "x", "u_controller"]
+    options = {"horizon": 5, "R_rate": 0.01, "constraints": constraints}
     guarded = jaxility.build(
         CART,
         target="mock-cortex-m",
         template_options=options,
-        policy=policy,
+        policy=correction,
         composition=Composition(
             mode="residual", rate=10 / 3, inputs=inputs, max_deviation=0.1, hysteresis=0
         ),
-        out=tmp_path / "cart",
-    ).load()
-    plain, u_last = built(CART, target="mock-cortex-m", **options).load(), np.zeros(1)
+        out=tmp_path_factory.mktemp("cart"),
+    )
+    return guarded, built(CART, target="mock-cortex-m", **options)
+
+
+def test_a_slow_residual_is_held_and_never_made_from_an_invalid_state(carts):
+    guarded, plain, u_last = carts[0].load(), carts[1].load(), np.zeros(1)
     for k in range(12):
         x = np.array([np.inf if k == 6 else 0.1 * k, 0])
         step, own = guarded.step(x), plain.step(x)
         if k in (0, 3, 7, 10):
-            residual = policy(u_last, x, own.u)
+            residual = correction(u_last, x, own.u)
         assert step.reason == ("invalid_state" if k == 6 else "accepted")
         np.testing.assert_allclose(step.u, own.u + residual * (k != 6), atol=1e-6)
         u_last = step.u
@@ -109,6 +124,17 @@ def test_a_slow_residual_is_held_and_never_made_from_an_invalid_state(built, tmp
     reasons = [guarded.step(x, action=0.1, action_age=1), guarded.step(x), guarded.step(x)]
     assert [step.reason for step in reasons] == ["accepted", "accepted", "stale"]
     assert guarded.step(x, action=0.11).reason == "deviation"
+
+
+@pytest.mark.parametrize("name", ["push", "speed"])
+def test_a_policy_may_not_pass_a_constraint_as_it_is_now_set(carts, name):
+    guarded, plain, x, x_ref = carts[0].load(), carts[1].load(), [0.2, 0.2], [9, 9]
+    for controller in (guarded, plain):
+        controller.set_constraint(name, upper=0.21)
+    for action, reason in ((0.1, "constraint"), (-0.1, "accepted"), (0.1, "constraint")):
+        step, own = guarded.step(x, x_ref=x_ref, action=action), plain.step(x, x_ref=x_ref)
+        assert step.reason == reason
+        assert step.u == pytest.approx(own.u + action * (reason == "accepted"), abs=1e-7)
 
 
 def test_a_build_with_no_policy_takes_no_action(built):

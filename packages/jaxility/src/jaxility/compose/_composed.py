@@ -26,9 +26,10 @@ from jaxility.policy._c._emit import Code, emit
 from jaxility.policy._c._program import Program
 from jaxility.policy._c._trace import trace
 from jaxility.runtime._project import Solver
-from jaxility.runtime._text import initialiser, read_sources
+from jaxility.runtime._text import braced, initialiser, read_sources
 from jaxility.runtime._tuning import RATE_COST
 from jaxility.targets._target import Target
+from jaxility.templates import Problem
 
 _POINTS = 64
 
@@ -40,13 +41,24 @@ class Composed:
     function: Function | None
     program: Program | None
 
-    def around(self, solver: Solver, problem: ProblemRecord, target: Target) -> Solver:
+    def around(
+        self, solver: Solver, problem: Problem, record: ProblemRecord, target: Target
+    ) -> Solver:
         """The solver behind the guard, with the policy's code."""
         code = emit(self.program, target.vector_bytes) if self.program else Code({}, 0)
         scratch, alignment = max(code.scratch, 1), solver.workspace_alignment
-        reals = (3 * problem.nx + 4 * problem.nu) * np.dtype(problem.precision).itemsize
-        size = reals + 4 * scratch + 24  # a bound on `sizeof(guard)`, which the C checks
-        header = _header(self.record, problem, solver.workspace_size, scratch)
+        checks = _row_checks(problem)
+        # A bound on `sizeof(guard)`, which the C checks.
+        reals = 3 * problem.nx + 4 * problem.nu + 2 * len(checks)
+        size = reals * np.dtype(record.precision).itemsize + 4 * scratch + 24
+        values = {
+            "SOLVER_SIZE": solver.workspace_size,
+            "POLICY_SCRATCH": scratch,
+            "ROW_CHECKS": braced(checks),
+            **_settings(self.record, record),
+        }
+        lines = (f"#define {name} {value}".replace("\n", " \\\n") for name, value in values.items())
+        header = "/* Generated: the guard's settings. */\n" + "\n".join(lines) + "\n"
         files = read_sources("runtime/c/guard") | code.files | {"composition.h": header}
         return replace(
             solver,
@@ -69,10 +81,9 @@ class Composed:
         lines += [f"carries {name}" for name in self.exports]
         limits = record.x_min + record.x_max + record.u_min + record.u_max + record.max_deviation
         if all(limit is None for limit in limits):
-            lines.append("no envelope: any finite action within the controller's bounds may act")
-        if problem.constraints:
-            names = ", ".join(constraint.name for constraint in problem.constraints)
-            lines.append(f"its actions are not checked against the constraints: {names}")
+            lines.append(
+                "no envelope: any action within the controller's bounds and constraints may act"
+            )
         return lines
 
 
@@ -96,7 +107,7 @@ def compose(policy: object, composition: object, problem: ProblemRecord) -> Comp
         raise JaxilityError("only a compiled policy can take u_controller, which a step computes")
     exports = read_exports([*own, *map(Path, composition.files)])
     program = None if function is None else trace_policy(function, composition.inputs, problem)
-    compiled = program and PolicyRecord(digest=program.digest(), weights=program.weights)
+    compiled = PolicyRecord(digest=program.digest(), weights=program.weights) if program else None
     record = describe(composition, problem, compiled, file_records(exports))
     return Composed(record, exports, function, program)
 
@@ -105,25 +116,31 @@ def trace_policy(function: Function, inputs: Sequence[str], system: System) -> P
     return trace(function, input_sizes(inputs, system), system.nu)
 
 
-def _header(record: CompositionRecord, problem: ProblemRecord, solver: int, scratch: int) -> str:
-    offsets, start = dict.fromkeys(INPUTS, -1), 0
+def _row_checks(problem: Problem) -> list[str]:
+    """With a spare entry, as C has no empty arrays."""
+    checks = [
+        "NOWHERE" if c.terminal else "WITH_THIS_STATE" if uses_input else "AT_THE_NEXT_STATE"
+        for c in (problem.terms.constraints.values() if problem.terms else ())
+        for uses_input in c.uses_input
+    ]
+    return [*checks, "NOWHERE"]
+
+
+def _settings(record: CompositionRecord, problem: ProblemRecord) -> dict[str, object]:
+    offsets, start = dict.fromkeys(INPUTS, -1), 0  # -1 for an input that is not taken
     for name, size in input_sizes(record.inputs, problem).items():
         offsets[name], start = start, start + size
     reach = np.array(unbounded(record.max_deviation))
     boxes = [*map(np.array, (record.box("x"), record.box("u"))), np.array([-reach, reach])]
     x, u, deviation = (_checks.inward(low, high, problem.precision) for low, high in boxes)
-    rows = ", ".join(f"{{{initialiser(side)}}}" for side in (*x, *u, deviation[1]))
-    values = {
-        "SOLVER_SIZE": solver,
-        "POLICY_SCRATCH": scratch,
+    rows = ",\n    ".join(f"{{{initialiser(side)}}}" for side in (*x, *u, deviation[1]))
+    return {
         "RESIDUAL": int(record.mode == "residual"),
         "HYSTERESIS": record.hysteresis,
         "MAX_AGE": record.max_age,
         **{f"OFFSET_OF_{name.upper()}": f"({offset})" for name, offset in offsets.items()},
-        "ENVELOPE": f"{{{rows}}}".replace("}, ", "},\n    ").replace("\n", " \\\n"),
+        "ENVELOPE": f"{{{rows}}}",
     }
-    lines = "".join(f"#define {name} {value}\n" for name, value in values.items())
-    return f"/* Generated: the guard's settings. An offset of -1 is an input not taken. */\n{lines}"
 
 
 def _sample(
@@ -136,4 +153,4 @@ def _sample(
     centre = np.clip(problem.x_ref if variable == "x" else problem.u_ref, lower, upper)
     reach = np.resize([0.01, 0.3, 1, 10], _POINTS)[:, None] * (1 + np.abs(centre))
     points = rng.uniform(np.maximum(centre - reach, lower), np.minimum(centre + reach, upper))
-    return points.astype(np.float32).astype(np.float64)
+    return np.asarray(points.astype(np.float32), np.float64)

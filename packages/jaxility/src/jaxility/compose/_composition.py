@@ -23,7 +23,7 @@ class Composition:
     """How a policy runs beside the controller, and the envelope in which it may act.
 
     Each limit is a vector or one number for all, and `None` leaves it open. The controller's own
-    bounds on states and inputs always count as part of the envelope.
+    bounds and constraints always count as part of the envelope.
     """
 
     mode: Literal["replace", "residual"] = "replace"

@@ -24,7 +24,7 @@ SOLVED = ("ok", "max_iterations")
 """The statuses that do not fail a closed loop."""
 REASONS = (
     *("accepted", "invalid_state", "controller_failed", "stale", "non_finite", "state_outside"),
-    *("input_outside", "deviation", "next_state_outside", "recovering"),
+    *("input_outside", "deviation", "next_state_outside", "constraint", "recovering"),
 )
 _ALIGNMENT = 64
 

@@ -63,7 +63,7 @@ def _convolution(op: Operation, x: Value, kernel: Any) -> Value:
     )
     rank = len(x.shape)
     for group, weights in enumerate(np.split(kernel, params["feature_group_count"], axis=-1)):
-        patches = View(windows.buffer, windows.index.take(group, rank - 1))
+        patches = View(windows.buffer, np.moveaxis(windows.index, rank - 1, 0)[group])
         groups.append(op.builder.dense(patches, rank, weights[None]))
 
     def laid_out(a: Any) -> Any:

@@ -201,8 +201,7 @@ def _scatter_add(op: Operation, x: Value, indices: Value, updates: Value) -> Val
 def _dynamic_slice(op: Operation, x: Value, *starts: Value) -> Value:
     for axis, (start, size) in enumerate(zip(starts, op.params["slice_sizes"], strict=True)):
         last = x.shape[axis] - size
-        known = isinstance(start, np.ndarray)
-        firsts = [int(np.clip(start, 0, last))] if known else range(last + 1)  # type: ignore[call-overload]
+        firsts = np.clip([start], 0, last) if isinstance(start, np.ndarray) else range(last + 1)
         windows = [first + np.arange(size) for first in firsts]
         cases = [op.builder.rearranged(x, lambda a, w=w, i=axis: a.take(w, i)) for w in windows]
         x = select(op, start, *cases)
@@ -219,7 +218,10 @@ def _check_known(op: Operation, operands: Sequence[Value]) -> None:
 
 _REDUCTIONS = {
     **{f"reduce_{kind}": kind for kind in ("sum", "prod", "max", "min")},
-    "reduce_or": "max", "reduce_and": "min", "argmax": "argmax", "argmin": "argmin",
+    "reduce_or": "max",
+    "reduce_and": "min",
+    "argmax": "argmax",
+    "argmin": "argmin",
 }
 
 

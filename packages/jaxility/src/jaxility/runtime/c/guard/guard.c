@@ -6,6 +6,10 @@ static const struct {
     ctl_real x_min[CTL_NX], x_max[CTL_NX], u_min[CTL_NU], u_max[CTL_NU], max_deviation[CTL_NU];
 } envelope = ENVELOPE;
 
+/* Where each row of the constraints is checked. A terminal one says nothing of the next step. */
+enum { NOWHERE, WITH_THIS_STATE, AT_THE_NEXT_STATE };
+static const unsigned char checked[CTL_NH + 1] = ROW_CHECKS;
+
 static ctl_real higher(ctl_real a, ctl_real b) {
     return a > b ? a : b;
 }
@@ -52,6 +56,23 @@ static int check_input(const guard *g, const ctl_real *own, ctl_real *proposed) 
                                          : CTL_REASON_ACCEPTED;
 }
 
+static bool meets_constraints(ctl_workspace *workspace, const guard *g, int where,
+                              const ctl_real *x, const ctl_real *u) {
+    ctl_real values[1 + CTL_NH];
+    bool evaluated = false;
+    for (int r = 0; r < CTL_NH; ++r) {
+        if (checked[r] != where) {
+            continue;
+        }
+        evaluated = evaluated || ctl_evaluate(workspace, x, u, values, NULL) == CTL_OK;
+        if (!evaluated || clearly_passes(g->h_min[r] - values[1 + r], g->h_min[r]) ||
+            clearly_passes(values[1 + r] - g->h_max[r], g->h_max[r])) {
+            return false;
+        }
+    }
+    return true;
+}
+
 /* The first check that fails. `own` is the solver's input. */
 static int check(ctl_workspace *workspace, const guard *g, int status, const ctl_real *x,
                  const ctl_real *own, ctl_real *proposed) {
@@ -76,9 +97,13 @@ static int check(ctl_workspace *workspace, const guard *g, int status, const ctl
         return reason;
     }
     ctl_real next[CTL_NX];
-    const bool stays =
-        ctl_predict(workspace, x, proposed, next, NULL, NULL) == CTL_OK && state_is_inside(g, next);
-    return stays ? CTL_REASON_ACCEPTED : CTL_REASON_NEXT_STATE_OUTSIDE;
+    if (ctl_predict(workspace, x, proposed, next, NULL, NULL) != CTL_OK ||
+        !state_is_inside(g, next)) {
+        return CTL_REASON_NEXT_STATE_OUTSIDE;
+    }
+    const bool meets = meets_constraints(workspace, g, WITH_THIS_STATE, x, proposed) &&
+                       meets_constraints(workspace, g, AT_THE_NEXT_STATE, next, proposed);
+    return meets ? CTL_REASON_ACCEPTED : CTL_REASON_CONSTRAINT;
 }
 
 #ifdef CTL_OBSERVATIONS

@@ -15,6 +15,8 @@ int ctl_solver_set_state_bounds(ctl_workspace *workspace, const ctl_real *lower,
                                 const ctl_real *upper);
 int ctl_solver_set_input_bounds(ctl_workspace *workspace, const ctl_real *lower,
                                 const ctl_real *upper);
+int ctl_solver_set_constraint_bounds(ctl_workspace *workspace, const ctl_real *lower,
+                                     const ctl_real *upper);
 
 #ifndef GUARD_ITSELF
 #define ctl_init ctl_solver_init
@@ -24,6 +26,7 @@ int ctl_solver_set_input_bounds(ctl_workspace *workspace, const ctl_real *lower,
 #define ctl_set_state_reference ctl_solver_set_state_reference
 #define ctl_set_state_bounds ctl_solver_set_state_bounds
 #define ctl_set_input_bounds ctl_solver_set_input_bounds
+#define ctl_set_constraint_bounds ctl_solver_set_constraint_bounds
 
 /* The rest of the workspace is the guard's. */
 #undef CTL_WORKSPACE_SIZE

@@ -12,6 +12,8 @@ int ctl_init(ctl_workspace *workspace) {
     memcpy(g->x_max, d->x_max, sizeof g->x_max);
     memcpy(g->u_min, d->u_min, sizeof g->u_min);
     memcpy(g->u_max, d->u_max, sizeof g->u_max);
+    memcpy(g->h_min, d->h_min, sizeof g->h_min);
+    memcpy(g->h_max, d->h_max, sizeof g->h_max);
     memcpy(g->x_ref, d->x_ref, sizeof g->x_ref);
     return ctl_reset(workspace);
 }
@@ -52,6 +54,17 @@ int ctl_set_input_bounds(ctl_workspace *workspace, const ctl_real *lower, const 
         guard *g = guard_of(workspace);
         memcpy(g->u_min, lower, sizeof g->u_min);
         memcpy(g->u_max, upper, sizeof g->u_max);
+    }
+    return status;
+}
+
+int ctl_set_constraint_bounds(ctl_workspace *workspace, const ctl_real *lower,
+                              const ctl_real *upper) {
+    const int status = ctl_solver_set_constraint_bounds(workspace, lower, upper);
+    for (int r = 0; status == CTL_OK && r < CTL_NH; ++r) {
+        guard *g = guard_of(workspace);
+        g->h_min[r] = lower[r];
+        g->h_max[r] = upper[r];
     }
     return status;
 }
@@ -101,6 +114,7 @@ const char *ctl_reason_name(int reason) {
         [CTL_REASON_INPUT_OUTSIDE] = "input_outside",
         [CTL_REASON_DEVIATION] = "deviation",
         [CTL_REASON_NEXT_STATE_OUTSIDE] = "next_state_outside",
+        [CTL_REASON_CONSTRAINT] = "constraint",
         [CTL_REASON_RECOVERING] = "recovering",
     };
     const int count = (int)(sizeof names / sizeof names[0]);

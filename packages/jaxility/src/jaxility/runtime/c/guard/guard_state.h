@@ -17,6 +17,7 @@
 typedef struct {
     /* The solver's settings, copied as they pass, since it has no getters for them. */
     ctl_real x_min[CTL_NX], x_max[CTL_NX], u_min[CTL_NU], u_max[CTL_NU], x_ref[CTL_NX];
+    ctl_real h_min[CTL_NH + 1], h_max[CTL_NH + 1];
     ctl_real action[CTL_NU], u_last[CTL_NU];
     float scratch[POLICY_SCRATCH];
     int age;       /* samples since the state that `action` answers was measured */

@@ -171,7 +171,8 @@ enum {
     CTL_REASON_INPUT_OUTSIDE = 6,      /* of the envelope, or of the input bounds */
     CTL_REASON_DEVIATION = 7,          /* the input is too far from the controller's */
     CTL_REASON_NEXT_STATE_OUTSIDE = 8, /* as the model predicts it under the policy's input */
-    CTL_REASON_RECOVERING = 9          /* all passed, but not yet for long enough */
+    CTL_REASON_CONSTRAINT = 9,         /* the input, or that next state, passes a constraint */
+    CTL_REASON_RECOVERING = 10         /* all passed, but not yet for long enough */
 };
 
 /* Which path acted in the last step, and why. */
