@@ -30,6 +30,30 @@ def test_both_back_ends_agree(built, robot, template):
     np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4 * np.ptp(ours.u))
 
 
+def test_the_guard_decides_alike_on_both_back_ends(tmp_path):
+    def policy(x, x_ref):
+        return np.array([12.0, -90, 14, -22]) @ (x - x_ref)
+
+    speed = jaxility.Constraint(lambda x, u: x[2], lower=-9, upper=9)
+    composition = jaxility.Composition(inputs=["x", "x_ref"], max_deviation=25, hysteresis=3)
+    ours, theirs = (
+        jaxility.run_hil(
+            jaxility.build(
+                "cartpole",
+                backend=backend,
+                template_options={"constraints": {"speed": speed}},
+                policy=policy,
+                composition=composition,
+                out=tmp_path / backend,
+            )
+        ).simulation
+        for backend in ("native", "acados")
+    )
+    assert ours.reason == theirs.reason
+    assert {"accepted", "deviation", "recovering"} <= set(theirs.reason)
+    np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4 * np.ptp(ours.u))
+
+
 def test_every_kind_of_term_and_setter_agrees(built):
     constraints = {
         name: jaxility.Constraint(c.function, lower=-0.3, upper=0.3, terminal=c.terminal, **soft)

@@ -84,7 +84,15 @@ def mathematics():
     def policy(x):
         a, b = x[:6], x[6:]
         return joined(
-            *(jnp.sin(a), jnp.cos(a), jnp.arctan2(a, b), jnp.sign(a), jnp.round(a), jnp.floor(b)),
+            *(
+                jax.grad(lambda v: jnp.tanh(v).sum())(a),
+                jnp.sin(a),
+                jnp.cos(a),
+                jnp.arctan2(a, b),
+                jnp.sign(a),
+                jnp.round(a),
+                jnp.floor(b),
+            ),
             *(a**3, (1 + a * a) ** -2, jnp.abs(a) ** 0.7, a % 1.5, jnp.linalg.norm(x), a.prod()),
             *(jnp.where((a > 0) & ~(b > 1) | (a < -1), a, b), jnp.nan_to_num(x), (x > 0).sum()),
             *(
@@ -281,6 +289,14 @@ def test_anything_else_is_refused_at_the_users_line(policy, message):
 def test_the_result_must_be_one_vector_of_floats(policy):
     with pytest.raises(LoweringError, match=r"one array of floats of shape \(12,\)"):
         trace(policy, {"x": SIZE}, SIZE)
+
+
+def test_float64_weights_are_rounded_and_the_process_keeps_its_precision():
+    with jax.enable_x64(True):
+        wide = jnp.asarray(weights(SIZE, 2))
+        digest = trace(lambda x: x @ wide, {"x": SIZE}, 2).digest()
+        assert jnp.ones(1).dtype == wide.dtype == np.float64
+    assert digest == trace(lambda x: x @ weights(SIZE, 2), {"x": SIZE}, 2).digest()
 
 
 def test_what_the_action_does_not_need_is_left_out():

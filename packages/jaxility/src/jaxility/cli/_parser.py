@@ -30,7 +30,9 @@ def parser() -> ArgumentParser:
     hil = command("hil", "_building", "build, and compare the target's binary with the host's")
     _build_arguments(hil)
     _board_arguments(hil)
-    hil.add_argument("--tolerance", type=float, help="default: 1e-6, or 1e-3 in float32")
+    hil.add_argument(
+        "--tolerance", type=float, help="default: 1e-6; 1e-4 with a C policy; 1e-3 in float32"
+    )
 
     bench = command("bench", "_building", "build, and time each step or count its instructions")
     _build_arguments(bench)

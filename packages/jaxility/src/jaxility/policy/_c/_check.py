@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError
-from jaxility.lowering._lower import scope
+from jaxility.policy._c._trace import in_float32
 
 _TOLERANCE, _NUDGES = 1e-4, 4
 
@@ -32,7 +32,7 @@ def expect(policy: Callable[..., Any], arguments: Sequence[Array]) -> Expected:
         return np.concatenate([rows, *(rows * nudges)]).astype(np.float32)
 
     run = jax.jit(lambda *point: jnp.ravel(policy(*point)))
-    with scope(x64=False), jax.default_matmul_precision("highest"):
+    with in_float32(), jax.default_matmul_precision("highest"):
         results = np.array([run(*p) for p in zip(*map(nudged, arguments), strict=True)], float)
         actions, *others = np.split(results, _NUDGES + 1)
         size, spread = (
@@ -54,7 +54,7 @@ def compare(compiled: Callable[..., Array], expected: Expected) -> str:
             f"the compiled policy differs from JAX's: action[{i}] is {actions[k, i]:.9g} in C and "
             f"{expected.actions[k, i]:.9g} in JAX, at {[part.tolist() for part in points[k]]}. A "
             "policy that changes from call to call does this, and so can one that subtracts "
-            "nearly equal terms."
+            "or compares nearly equal terms."
         )
     agreement = f"the compiled policy matches JAX at {len(points)} points"
     agreement += f", to {errors[finite].max():.1g}" if finite.any() else ""

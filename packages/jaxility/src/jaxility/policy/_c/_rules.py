@@ -84,6 +84,7 @@ _FORMS = {
         **{name: f"each({name}f, {{0}})" for name in _LIBM},
         "div": "{0} / {1}",
         "square": "{0} * {0}",
+        "one_minus_square": "(1 - {0}) * (1 + {0})",
         "rsqrt": "1 / each(sqrtf, {0})",
         "exp": "exponential({0})",
         "expm1": "exponential_less_one({0})",

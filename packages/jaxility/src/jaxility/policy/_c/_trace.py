@@ -1,6 +1,8 @@
 """Trace a policy, and run its jaxpr through the rules."""
 
-from collections.abc import Callable, Mapping, Sequence
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -33,9 +35,17 @@ _RANDOM = (
 )
 
 
+@contextlib.contextmanager
+def in_float32() -> Iterator[None]:
+    with scope(x64=False), warnings.catch_warnings():
+        # Weights trained in float64 are rounded on purpose, and JAX would advise against it.
+        warnings.filterwarnings("ignore", "Explicitly requested dtype.*64")
+        yield
+
+
 def trace(policy: Callable[..., Any], inputs: Mapping[str, int], outputs: int) -> Program:
     """`policy` takes a vector of each of these sizes. Its observation is all of them, in order."""
-    with scope(x64=False):
+    with in_float32():
         vectors = [jax.ShapeDtypeStruct((size,), np.float32) for size in inputs.values()]
         try:
             jaxpr, result = jc.trace(policy, *vectors)
