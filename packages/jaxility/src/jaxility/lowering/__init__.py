@@ -9,7 +9,7 @@ from jaxility.lowering.coverage import COVERAGE_TABLE
 if TYPE_CHECKING:
     from jaxility.templates import Problem
 
-__all__ = ["build_ocp", "COVERAGE_TABLE", "LoweringError", "translate"]
+__all__ = ["COVERAGE_TABLE", "LoweringError", "build_ocp", "translate"]
 
 
 def build_ocp(problem: "Problem") -> Any:

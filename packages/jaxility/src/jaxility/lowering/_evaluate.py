@@ -14,6 +14,7 @@ from jaxility.lowering._errors import BitsError, LoweringError, TooLargeError
 from jaxility.lowering._graph import MAX_OPERATIONS, Array, Graph, Scalar, is_constant
 from jaxility.lowering._nonsmooth import KinkLog
 from jaxility.lowering._registry import RULES, Rule
+from jaxility.lowering._strays import StrayLog
 from jaxility.lowering._types import avals, is_float
 
 EQUATION_WORK = 50
@@ -102,11 +103,12 @@ class Operation:
 
 
 class Evaluator:
-    """Lowers into one graph, and notes the kinks and the float types that it meets."""
+    """Lowers into one graph, and notes the kinks, stray indices and float types that it meets."""
 
     def __init__(self) -> None:
         self.graph = Graph()
         self.kinks = KinkLog()
+        self.strays = StrayLog()
         self.dtypes: set[Any] = set()
         self._memory: dict[tuple[int, object], tuple[object, Any]] = {}
         self._interpreter = jc.Interpreter({}, default=self._lower, constant=self._constant)

@@ -107,6 +107,7 @@ def trace(f: Callable[..., Any], args: Sequence[Any]) -> Traced:
         outputs = evaluator.run(program, operands)
         for atom in program.outputs:
             evaluator.admit(atom.aval)
+    evaluator.strays.warn()
     return Traced(inputs, outputs, evaluator.kinks.behind(flatten(outputs)), x64, evaluator)
 
 
@@ -148,6 +149,8 @@ def _jaxpr(f: Callable[..., Any], args: Sequence[Any]) -> tuple[Any, bool]:
 
 
 def _untraceable(error: Exception) -> LoweringError:
+    if isinstance(error, LoweringError):
+        return LoweringError(error.args[0], error.source)
     frames = reversed(traceback.extract_tb(error.__traceback__))
     source = jc.Source.first((f.filename, f.lineno or 0, f.name) for f in frames)
     if isinstance(error, jax.errors.TracerBoolConversionError):

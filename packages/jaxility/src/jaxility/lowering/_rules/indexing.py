@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,22 @@ def _places(op: Operation, start: Scalar, count: int, clamp: bool) -> list[tuple
     op.graph.charge(count)
     hits = clamped_hits(start, count) if clamp else [g.eq(start, float(i)) for i in range(count)]
     return [(hit, i) for i, hit in enumerate(hits) if hit != 0]
+
+
+def _note_strays(
+    op: Operation, shape: Sequence[int], starts: Iterable[Sequence[Scalar]], sizes: Sequence[int]
+) -> None:
+    """Log the first constant index that puts a window outside the array, or that there is none."""
+    faults = (
+        # JAX has already added the length to a negative index.
+        f"index {int(i) - n * (i < 0)} is out of range for axis {axis} of an array of shape "
+        f"{tuple(shape)}. JAX {'drops the write' if op.name.startswith('scatter') else 'clamps it'}"
+        ", and so does the lowered function."
+        for start in starts
+        for axis, (i, n, size) in enumerate(zip(start, shape, sizes, strict=True))
+        if not isinstance(i, Node) and not 0 <= i <= n - size
+    )
+    op.evaluator.strays.note(op.step.site, next(faults, None))
 
 
 def _read(op: Operation, x: Array, starts: Sequence[Scalar], sizes: Sequence[int]) -> Array:
@@ -64,13 +80,16 @@ def _reach(
 
 @CATEGORY.rule("dynamic_slice", kink=Kink("traced index", slice(1, None)), note=_NOTE)
 def _dynamic_slice(op: Operation, x: Array, *starts: Array) -> Array:
-    return _read(op, x, [start.item() for start in starts], op.shape)
+    start = [i.item() for i in starts]
+    _note_strays(op, x.shape, [start], op.shape)
+    return _read(op, x, start, op.shape)
 
 
 @CATEGORY.rule("dynamic_update_slice", kink=Kink("traced index", slice(2, None)), note=_NOTE)
 def _dynamic_update_slice(op: Operation, x: Array, update: Array, *starts: Array) -> Array:
-    x = x.copy()
-    for hit, window in _reach(op, x.shape, [i.item() for i in starts], update.shape, clamp=True):
+    x, start = x.copy(), [i.item() for i in starts]
+    _note_strays(op, x.shape, [start], update.shape)
+    for hit, window in _reach(op, x.shape, start, update.shape, clamp=True):
         x[window] = each(select, hit, update, x[window])
     return x
 
@@ -94,7 +113,10 @@ def _gather(op: Operation, x: Array, indices: Array) -> Array:
     offsets = len(dims.offset_dims)
     windows = np.moveaxis(result, dims.offset_dims, range(-offsets, 0))
     batching = dims.operand_batching_dims, dims.start_indices_batching_dims
-    for position, starts in _starts(indices, x.ndim, dims.start_index_map, *batching):
+    reads = dict(_starts(indices, x.ndim, dims.start_index_map, *batching))
+    if mode == _Mode.PROMISE_IN_BOUNDS:  # the default; any other mode was asked for
+        _note_strays(op, x.shape, reads.values(), sizes)
+    for position, starts in reads.items():
         window = _read(op, x, starts, sizes)
         if mode not in (_Mode.CLIP, _Mode.PROMISE_IN_BOUNDS):
             inside: Scalar = 1.0
@@ -137,7 +159,11 @@ def _scatter(op: Operation, x: Array, indices: Array, updates: Array) -> Array:
     sizes = [1 if axis in single else next(lengths) for axis in range(x.ndim)]
     batching = dims.operand_batching_dims, dims.scatter_indices_batching_dims
     result = x.copy()
-    for position, starts in _starts(indices, x.ndim, dims.scatter_dims_to_operand_dims, *batching):
+    writes = dict(_starts(indices, x.ndim, dims.scatter_dims_to_operand_dims, *batching))
+    # Dropping some of many writes is an idiom, as in `jnp.repeat`. Dropping the only one is not.
+    if len(writes) == 1 and op.params["mode"] != _Mode.CLIP:
+        _note_strays(op, x.shape, writes.values(), sizes)
+    for position, starts in writes.items():
         update = windows[(*position, ...)].reshape(sizes)
         for hit, window in _reach(op, x.shape, starts, sizes, op.params["mode"] == _Mode.CLIP):
             old = result[window]
