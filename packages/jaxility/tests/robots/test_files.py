@@ -8,6 +8,7 @@ import pytest
 
 import jaxility
 from jaxility import JaxilityError, ModelWarning, Robot
+from jaxility.robot import _survey
 
 URDF, MJCF = (Path(__file__).with_name(name).read_text() for name in ("arm.urdf", "hopper.xml"))
 pytestmark = pytest.mark.filterwarnings("ignore:.*contact is not modelled")
@@ -74,6 +75,11 @@ def test_dynamics_and_frames_match_mujoco(read, text, floating, frame):
     rates = np.append((ahead - behind) / 2e-5, data.qacc)
     with jax.enable_x64(True):
         found = jax.jit(ours)(data.qpos, data.qvel)
+    inertia = np.empty((model.nv, model.nv))
+    for column, unit in zip(inertia, np.eye(model.nv), strict=True):
+        mujoco.mj_mulM(model, data, column, unit)
+    surveyed = _survey.mass_matrix(robot._tree, data.qpos[-len(robot.joint_names) :])
+    np.testing.assert_allclose(np.linalg.eigvalsh(surveyed), np.linalg.eigvalsh(inertia), 1e-8)
     for mine, expected in zip(
         found,
         (rates, data.qfrc_applied, theirs.xpos, theirs.xmat, J, data.subtree_com[0]),
@@ -195,7 +201,82 @@ def in_mjcf(more):
     return MJCF.replace("</mujoco>", more + "</mujoco>")
 
 
+def in_shoulder(more):
+    return URDF.replace('<dynamics damping="0.2"/>', more)
+
+
+def actuated_by(actuators):
+    return re.sub("<motor.*/>", actuators, MJCF, flags=re.S)
+
+
 MIMIC = URDF.replace('<axis xyz="0 0 -1"/>', '<axis xyz="0 0 -1"/><mimic joint="slide"/>')
+LOOP = '<equality><connect body1="shin" body2="trunk" anchor="0 0 0"/></equality>'
+
+
+@pytest.mark.parametrize("flag", ["damper", "spring", "frictionloss", "constraint"])
+def test_a_force_that_the_file_disables_is_off(read, flag):
+    text = f"""<mujoco><option><flag {flag}="disable"/></option><worldbody><body>
+        <joint axis="0 1 0" damping="1" stiffness="3" frictionloss="0.7"/>
+        <geom size=".1" pos=".3 0 0"/></body></worldbody></mujoco>"""
+    model = mujoco.MjModel.from_xml_string(text)
+    data = mujoco.MjData(model)
+    data.qpos, data.qvel = 0.3, 2
+    mujoco.mj_forward(model, data)
+    ours = read(text).inverse_dynamics(data.qpos, data.qvel, data.qacc)
+    np.testing.assert_allclose(ours, 0, atol=1e-4)
+
+
+def test_a_disabled_loop_is_no_loop(read):
+    assert read(in_mjcf(LOOP + '<option><flag equality="disable"/></option>')).nu == 2
+
+
+def test_disabled_actuators_add_no_effort(read):
+    spare = '<motor joint="roll" group="2" ctrlrange="-50 50"/><motor joint="pitch" group="2"/>'
+    robot = read(in_mjcf(f'<option actuatorgroupdisable="2"/><actuator>{spare}</actuator>'))
+    assert (robot.input_names, robot.u_max.tolist()) == (("roll effort", "knee effort"), [5, 50])
+
+
+def test_a_site_named_like_a_body_keeps_a_frame(read):
+    with pytest.warns(ModelWarning, match="the site of that name is 'shin site'"):
+        robot = read(MJCF.replace('name="foot"', 'name="shin"'))
+    clean = read(MJCF)
+    for ours, theirs in (("shin site", "foot"), ("shin", "shin")):
+        np.testing.assert_array_equal(robot._frame(ours).placement, clean._frame(theirs).placement)
+    same = read(MJCF.replace("<site", '<site name="shin"/><site'))
+    assert sorted(same.frame_names) == sorted(clean.frame_names)
+
+
+@pytest.mark.parametrize(
+    ("soft", "limits"),
+    [
+        ('soft_lower_limit="-0.5" soft_upper_limit="3"', (-0.5, 2)),
+        ('soft_upper_limit="1.5"', (-1, 1.5)),
+        ('soft_lower_limit="0" soft_upper_limit="0"', (-1, 2)),
+    ],
+)
+def test_a_safety_controller_narrows_the_limits(read, soft, limits):
+    robot = read(in_shoulder(f'<safety_controller k_velocity="10" {soft}/>'))
+    assert (robot.x_min[0], robot.x_max[0]) == limits
+
+
+def test_a_planar_joints_limits_hold_on_both_slides(read):
+    with pytest.warns(ModelWarning, match="planar joint 'slide'.* slide_RZ has none"):
+        robot = read(URDF.replace('"prismatic"', '"planar"'))
+    assert robot.x_max[1:4].tolist() == [0.5, 0.5, np.inf]
+    assert robot.u_max[1:4].tolist() == [40, 40, np.inf]
+
+
+def test_extensions_that_change_nothing_are_no_warning(read):
+    gazebo = "<implicitSpringDamper>1</implicitSpringDamper><springStiffness>0</springStiffness>"
+    more = f'<gazebo reference="spin">{gazebo}</gazebo><mujoco><compiler meshdir="m"/></mujoco>'
+    assert read(in_urdf(more)).nx == 6
+    assert read(in_shoulder('<dynamics armature="1"/>'), locked=["shoulder"]).nx == 4
+
+
+def test_too_many_joints_come_with_a_hint(read):
+    bodies = '<body><joint/><geom size=".1"/></body>' * 103
+    with pytest.raises(JaxilityError, match=r"nx=206, and the most is 200\. Lock at least 3"):
+        read(f"<mujoco><worldbody>{bodies}</worldbody></mujoco>")
 
 
 @pytest.mark.parametrize(
@@ -218,6 +299,19 @@ MIMIC = URDF.replace('<axis xyz="0 0 -1"/>', '<axis xyz="0 0 -1"/><mimic joint="
         ),
         (in_mjcf('<option density="1000"/>'), "fluid forces"),
         (MJCF.replace('name="shin"', 'name="shin" gravcomp="1"'), "gravity compensation"),
+        (in_urdf('<mujoco><option gravity="0 0 -1"/></mujoco>'), "<mujoco> .* holds <option>"),
+        (in_urdf('<mujoco><compiler settotalmass="9"/></mujoco>'), "holds settotalmass"),
+        (in_shoulder('<dynamics K="7" armature="1"/>'), "K, armature, given for shoulder"),
+        (
+            in_urdf('<gazebo reference="spin"><springStiffness>9</springStiffness></gazebo>'),
+            "<springStiffness>, given for spin",
+        ),
+        (
+            in_urdf('<transmission><joint name="spin"/><rotor_inertia value="1"/></transmission>'),
+            "<rotor_inertia>, given for spin",
+        ),
+        (in_shoulder('<dynamics damping="-1"/>'), "'shoulder' has damping -1"),
+        (URDF.replace('effort="30"', 'effort="-1"'), "'shoulder' has effort -1, read as no limit"),
     ],
     ids=lambda value: value[:24],
 )
@@ -243,7 +337,7 @@ def test_locking_a_mimic_pair_leaves_nothing_to_warn_of(read):
             "Closed loops",
         ),
         (
-            in_mjcf('<equality><connect body1="shin" body2="trunk" anchor="0 0 0"/></equality>'),
+            in_mjcf(LOOP),
             {},
             "closed loop.* knee, pitch, roll",
         ),
@@ -254,7 +348,21 @@ def test_locking_a_mimic_pair_leaves_nothing_to_warn_of(read):
             {"substeps": None},
             "'spin' moves no mass",
         ),
-        (URDF.replace('link="wheel"', 'link="whee"'), {}, "MuJoCo cannot read"),
+        (re.sub('<inertial><origin xyz="0.01.*', "", URDF), {}, "'spin' moves no mass"),
+        (re.sub("<inertial>.*?</inertial>", "", URDF, flags=re.S), {}, "moves no mass"),
+        (re.sub("<inertial><mass.*", "", URDF), {"floating_base": True}, "the base moves no mass"),
+        (URDF.replace('link="wheel"', 'link="whee"'), {}, "MuJoCo cannot read.* joint 'spin'"),
+        (URDF.replace('"0.8"', '"0,8"'), {}, "MuJoCo cannot read.* link 'slider'.* 'mass'"),
+        (URDF.replace('"0.8"', '"nan"'), {}, "link 'slider' has <mass value='nan'>"),
+        (in_urdf('<link name="tip"/>'), {}, "link 'tip' is defined twice"),
+        (URDF.replace('effort="30"', 'effort="-30"'), {}, "'shoulder' has a negative effort"),
+        (URDF.replace('velocity="3"', 'velocity="nan"'), {}, "velocity of joint 'shoulder' must"),
+        (in_shoulder('<safety_controller soft_lower_limit="3"/>'), {}, "counting its <safety"),
+        (MJCF.replace('damping="0.1"', 'damping="inf"'), {}, "'roll' has damping inf"),
+        (actuated_by('<motor joint="knee" gear="0"/>'), {}, "no actuator drives.* no gear"),
+        (actuated_by('<motor name="jet" site="foot"/>'), {}, "no actuator drives.*'jet'"),
+        (in_mjcf('<option><flag actuation="disable"/></option>'), {}, "drives.* is disabled"),
+        (URDF, {"locked": {"shoulder": 90}}, "locked at 90: its limits are -1 to 2 radians"),
         (URDF.replace('lower="-1"', 'lower="3"'), {}, "lower limit above"),
         (URDF[:400], {}, "not valid XML.* line"),
         ("<sdf/>", {}, "starts with <sdf>"),

@@ -1,6 +1,6 @@
 import math
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -13,11 +13,11 @@ from jaxility import _checks
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError, ModelWarning
 from jaxility._names import unknown
-from jaxility.robot import _dynamics, _kinematics, _rotations
+from jaxility.robot import _dynamics, _kinematics, _rotations, _survey
 from jaxility.robot._centroidal import CentroidalRobot
 from jaxility.robot._kinematics import Pose
-from jaxility.robot._links import Mechanism
-from jaxility.robot._robot import BASE_POSE, BASE_VELOCITY, MAX_SUBSTEPS, Origin, Robot
+from jaxility.robot._links import Mechanism, Omission
+from jaxility.robot._robot import BASE_POSE, BASE_VELOCITY, MAX_SIZE, MAX_SUBSTEPS, Origin, Robot
 from jaxility.robot._tree import Frame, Tree, assemble, quaternion_of
 
 type Locked = Iterable[str] | Mapping[str, float]
@@ -66,6 +66,11 @@ class ArticulatedRobot(Robot):
 
         names = tuple(joint.name for joint in tree.joints)
         pose, velocity = (BASE_POSE, BASE_VELOCITY) if tree.floating else ((), ())
+        if (nx := len(pose + velocity) + 2 * len(names)) > MAX_SIZE:
+            raise JaxilityError(
+                f"{mechanism.name}'s {len(names)} joints make nx={nx}, and the most is {MAX_SIZE}. "
+                f"Lock at least {math.ceil((nx - MAX_SIZE) / 2)} of them, with `locked`."
+            )
         neutral = np.array([_rest_position(joint.limits) for joint in tree.joints])
         if tree.base is not None:
             neutral = np.concatenate([tree.base[:3, 3], quaternion_of(tree.base), neutral])
@@ -89,8 +94,11 @@ class ArticulatedRobot(Robot):
             tree.each("speed"),
         )
         u_min, u_max = np.array([tree.joints[i].effort for i in driven]).T
+        matrices = _survey.mass_matrices(tree, neutral[-len(names) :])
+        _survey.refuse_massless(tree, matrices)
         if substeps is None:
-            substeps = self._stable_substeps(_checks.positive("dt", dt))
+            dt = _checks.positive("dt", dt)
+            substeps = _survey.stable_substeps(tree, matrices, self._width, dt)
             if substeps > MAX_SUBSTEPS:
                 raise JaxilityError(
                     f"{mechanism.name}'s damping, friction or springs are too stiff for dt={dt}: a "
@@ -99,7 +107,7 @@ class ArticulatedRobot(Robot):
         super().__init__(
             mechanism.name,
             self._rates,
-            nx=self.nq + self.nv,
+            nx=nx,
             nu=len(driven),
             dt=dt,
             u_min=u_min,
@@ -172,6 +180,7 @@ class ArticulatedRobot(Robot):
             feet=places,
             position=centre,
             attitude=q[3:7],
+            gravity=self._tree.gravity,
             dt=self.dt,
         )
 
@@ -183,28 +192,6 @@ class ArticulatedRobot(Robot):
         if not isinstance(name, str) or name not in self._tree.frames:
             raise unknown("frame", name, self.frame_names)
         return self._tree.frames[name]
-
-    def _stable_substeps(self, dt: float) -> int:
-        """How many Runge-Kutta steps the joints' own forces need, over a spread of postures."""
-        tree, rng, count = self._tree, np.random.default_rng(0), len(self.joint_names)
-        low, high = tree.each("limits").T
-        postures = np.tile(self.neutral, (16, 1))
-        postures[:, -count:] = np.clip(
-            postures[:, -count:] + rng.uniform(-2, 2, (16, count)), low, high
-        )
-        matrices = self._exactly(jax.vmap(self.mass_matrix), postures)
-        values, vectors = np.linalg.eigh(matrices)
-        if np.median(values[:, 0] / values[:, -1]) < 1e-13:
-            weakest = int(np.abs(vectors[0, :, 0]).argmax()) - (self.nv - count)
-            part = f"joint {self.joint_names[weakest]!r}" if weakest >= 0 else "the base"
-            raise JaxilityError(f"{part} moves no mass or inertia; give its link some, or lock it")
-        yields = np.linalg.pinv(matrices)[:, -count:, -count:]
-        drag = tree.each("damping") + tree.each("friction") / self._width
-        decay, swing = (
-            np.abs(np.linalg.eigvals(yields * k)).max() for k in (drag, tree.each("stiffness"))
-        )
-        # Runge-Kutta is stable up to 2.78; the rest is margin for other postures.
-        return max(math.ceil(dt * max(decay, math.sqrt(swing)) / 2), 1)
 
 
 def _vectors(**given: tuple[ArrayLike, int]) -> list[jax.Array]:
@@ -236,11 +223,30 @@ def _locked_positions(mechanism: Mechanism, locked: object) -> dict[str, float]:
             raise unknown("joint", name, joints)
         given = locked[name] if isinstance(locked, Mapping) else np.clip(0, *joints[name].limits)
         positions[name] = float(_checks.vector(f"the position of {name!r}", given, 1)[0])
+        low, high = joints[name].limits
+        if not low - 1e-6 <= positions[name] <= high + 1e-6:
+            unit = "metres" if joints[name].kind == "prismatic" else "radians"
+            raise JaxilityError(
+                f"joint {name!r} cannot be locked at {positions[name]:g}: its limits are {low:g} "
+                f"to {high:g} {unit}"
+            )
     return positions
+
+
+def _unphysical(tree: Tree) -> Iterator[Omission]:
+    for joint in tree.joints:
+        for name in ("armature", "damping", "friction", "stiffness"):
+            value = getattr(joint, name)
+            text = f"joint {joint.name!r} has {name} {value:g}"
+            if not math.isfinite(value):
+                yield Omission(text, fatal=True)
+            elif value < 0:
+                yield Omission(f"{text}, which no real joint has; it is modelled as given")
 
 
 def _report_omissions(mechanism: Mechanism, locked: Mapping[str, float], tree: Tree) -> None:
     matter = [o for o in mechanism.omissions if not (o.joints and set(o.joints) <= set(locked))]
+    matter += _unphysical(tree)
     if fatal := [omission.text for omission in matter if omission.fatal]:
         raise JaxilityError(f"{mechanism.name}: {'; '.join(fatal)}")
     texts = [omission.text for omission in matter]

@@ -1,3 +1,4 @@
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -20,10 +21,12 @@ class CentroidalRobot(Robot):
     The state is the centre of mass, a quaternion, the velocity in the world and the body rates. The
     inputs are each foot's force, in the world's axes. The parameters are `feet`, their positions in
     the world; `contact`, 1 for each foot on the ground and 0 for each in the air; and `mass`.
+    A negative contact, or a mass that is not positive, makes the dynamics NaN.
     """
 
     neutral: Array
     """The pose in which it stands."""
+    gravity: Array
 
     def __init__(
         self,
@@ -34,6 +37,7 @@ class CentroidalRobot(Robot):
         feet: ArrayLike,
         position: ArrayLike,
         attitude: ArrayLike = (1, 0, 0, 0),
+        gravity: ArrayLike = (0, 0, -GRAVITY),
         dt: float,
     ) -> None:
         tensor = _checks.weight("inertia", inertia, 3, definite=True)
@@ -41,12 +45,14 @@ class CentroidalRobot(Robot):
         if places.shape[1:] != (3,):
             raise JaxilityError(f"feet must have shape (n, 3); got shape {places.shape}")
         pose = _checks.vector("position", position, 3), _checks.vector("attitude", attitude, 4)
+        fall = _checks.vector("gravity", gravity, 3)
 
         def dynamics(x: jax.Array, u: jax.Array, params: dict[str, Any]) -> jax.Array:
             centre, q, velocity, spin = x[:3], x[3:7], x[7:10], x[10:]
-            forces = u.reshape(-1, 3) * params["contact"][:, None]
+            forces = u.reshape(-1, 3) * on_ground(params)[:, None]
             torque = jnp.cross(params["feet"] - centre, forces).sum(0) @ _rotations.matrix(q)
-            linear = forces.sum(0) / params["mass"] - np.array([0, 0, GRAVITY])
+            possible = (params["mass"] > 0) & (params["contact"] >= 0).all()
+            linear = forces.sum(0) / jnp.where(possible, params["mass"], jnp.nan) + fall
             angular = np.linalg.inv(tensor) @ (torque - jnp.cross(spin, tensor @ spin))
             return jnp.concatenate([velocity, _rotations.rate(q, spin), linear, angular])
 
@@ -66,4 +72,9 @@ class CentroidalRobot(Robot):
             state_names=BASE_POSE + BASE_VELOCITY,
             input_names=[f"foot {foot} f{axis}" for foot in range(count) for axis in "xyz"],
         )
-        vars(self)["neutral"] = np.concatenate(pose)
+        vars(self).update(neutral=np.concatenate(pose), gravity=fall)
+
+
+def on_ground(params: Mapping[str, Any]) -> jax.Array:
+    """1 or 0 for each foot. The ground takes all of a force or none, so a fraction is rounded."""
+    return jnp.where(params["contact"] >= 0.5, 1.0, 0.0)

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 import numpy as np
 
 from jaxility._errors import JaxilityError
-from jaxility.robot._links import OPEN, Joint, Mechanism, Omission
+from jaxility.robot._links import OPEN, Joint, Link, Mechanism, Omission
 from jaxility.robot._mujoco import joint_name, links_of, listening, mujoco
 
 # Fields of the compiled model, where its version has them, that are zero unless the file uses them.
@@ -26,6 +26,12 @@ _UNMODELLED = {
     "nflex": "a flex",
     "nplugin": "a plugin",
 }
+# A joint's own forces, and the flags that switch each off.
+_SWITCHES = {
+    "damping": ("DAMPER", "PASSIVE"),
+    "stiffness": ("SPRING", "PASSIVE"),
+    "friction": ("FRICTIONLOSS", "CONSTRAINT"),
+}
 
 
 def read_mjcf(root: Element, path: Path) -> tuple[Mechanism, Any]:
@@ -38,19 +44,40 @@ def read_mjcf(root: Element, path: Path) -> tuple[Mechanism, Any]:
         model = spec.compile()
 
     efforts, omissions = _efforts(model)
-
-    def driven(joint: Joint) -> Joint:
-        if not efforts:  # a file with no actuators is driven at every joint, like a URDF
-            return joint
-        if joint.name not in efforts or joint.effort is None:
-            return replace(joint, effort=None)
-        return replace(joint, effort=tuple(np.clip(efforts[joint.name], *joint.effort)))
-
-    links = [replace(link, joints=tuple(map(driven, link.joints))) for link in links_of(model)]
+    links, bodies = links_of(model), model.nbody - 1
+    links = [
+        replace(link, joints=tuple(_as_enabled(model, joint, efforts) for joint in link.joints))
+        for link in links
+    ]
+    names = {link.name: index for index, link in enumerate(links[:bodies]) if link.name}
+    for index, site in enumerate(links[bodies:], bodies):
+        if site.name in names and not _coincides(site, names[site.name]):
+            links[index] = replace(site, name=f"{site.name} site")
+            text = f"frame {site.name!r} is the body; the site of that name is"
+            omissions.append(Omission(f"{text} {links[index].name!r}"))
     omissions += [*_omissions(model), *map(Omission, dict.fromkeys(heard))]
-    weightless = model.opt.disableflags & int(mujoco.mjtDisableBit.mjDSBL_GRAVITY)
-    gravity = np.zeros(3) if weightless else model.opt.gravity.copy()
+    gravity = np.zeros(3) if _disabled(model, "GRAVITY") else model.opt.gravity.copy()
     return Mechanism(root.get("model") or path.stem, tuple(links), gravity, tuple(omissions)), spec
+
+
+def _disabled(model: Any, *flags: str) -> bool:
+    """Whether the file sets any of these, which not every version of MuJoCo has."""
+    bits = (int(getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}", 0)) for flag in flags)
+    return bool(model.opt.disableflags & sum(bits))
+
+
+def _as_enabled(model: Any, joint: Joint, efforts: dict[str, Any] | None) -> Joint:
+    off: dict[str, Any] = {
+        field: 0 for field, flags in _SWITCHES.items() if _disabled(model, *flags)
+    }
+    effort = joint.effort
+    if efforts is not None and effort is not None:
+        effort = tuple(np.clip(efforts[joint.name], *effort)) if joint.name in efforts else None
+    return replace(joint, effort=effort, **off)
+
+
+def _coincides(site: Link, body: int) -> bool:
+    return site.parent == body and np.array_equal(site.placement, np.eye(4))
 
 
 def _drop_appearance(spec: Any, path: Path) -> None:
@@ -96,12 +123,21 @@ def _mesh_exists(spec: Any, name: str, path: Path) -> bool:
     return not file or (path.parent / spec.meshdir / file).is_file()
 
 
-def _efforts(model: Any) -> tuple[dict[str, Any], list[Omission]]:
-    """The range of effort that the actuators can put on each joint."""
+def _efforts(model: Any) -> tuple[dict[str, Any] | None, list[Omission]]:
+    """The range of effort that the actuators can put on each joint.
+
+    `None` for a file with no actuators, which is driven at every joint like a URDF.
+    """
     efforts: dict[str, Any] = {}
-    servos, omissions = [], []
-    for i in range(model.nu if not hasattr(model, "nactuator") else model.nactuator):
+    servos, omissions, idle = [], [], []
+    if not (count := getattr(model, "nactuator", model.nu)):
+        return None, []
+    for i in range(count):
         name, joint = model.actuator(i).name or f"actuator {i}", model.actuator_trnid[i, 0]
+        group = int(model.actuator_group[i])
+        if _disabled(model, "ACTUATION") or (group >= 0 and model.opt.disableactuator >> group & 1):
+            idle.append(f"{name!r} is disabled")
+            continue
         if model.actuator_trntype[i] > 1 or model.jnt_type[joint] < 2:
             text = f"{name!r} does not act on one hinge or slide, and is not modelled"
             omissions.append(Omission(text))
@@ -110,16 +146,27 @@ def _efforts(model: Any) -> tuple[dict[str, Any], list[Omission]]:
             getattr(model, table)[i] if hasattr(model, table) else i
             for table in ("actuator_ctrladr", "actuator_outadr")
         )
-        force = np.array(OPEN)
-        if model.actuator_dyntype[i] or model.actuator_gaintype[i] or model.actuator_biastype[i]:
+        force, gear = np.array(OPEN), model.actuator_gear[output, 0]
+        servo = (
+            model.actuator_dyntype[i] or model.actuator_gaintype[i] or model.actuator_biastype[i]
+        )
+        if not gear or not (servo or model.actuator_gainprm[i, 0]):
+            idle.append(f"{name!r} has no gear or gain")
+            continue
+        if servo:
             servos.append(joint_name(model, joint))
         elif model.actuator_ctrllimited[control]:
             force = np.sort(model.actuator_gainprm[i, 0] * model.actuator_ctrlrange[control])
         if model.actuator_forcelimited[i]:
             force = np.clip(force, *model.actuator_forcerange[i])
-        if gear := model.actuator_gear[output, 0]:
-            driven = joint_name(model, joint)
-            efforts[driven] = efforts.get(driven, 0) + np.sort(gear * force)
+        driven = joint_name(model, joint)
+        efforts[driven] = efforts.get(driven, 0) + np.sort(gear * force)
+    if not efforts:
+        reasons = "; ".join([*idle, *(omission.text for omission in omissions)])
+        text = (
+            f"no actuator drives a joint ({reasons}). Add a <motor> for each joint that is driven"
+        )
+        return efforts, [Omission(f"{text}, or remove the actuators to drive all", fatal=True)]
     if servos:
         text = f"the servos of {', '.join(servos)} are not modelled: the inputs are efforts"
         omissions.append(Omission(text, tuple(servos)))
@@ -127,7 +174,8 @@ def _efforts(model: Any) -> tuple[dict[str, Any], list[Omission]]:
 
 
 def _omissions(model: Any) -> Iterator[Omission]:
-    for i in np.flatnonzero(model.eq_active0).tolist():
+    active = [] if _disabled(model, "EQUALITY", "CONSTRAINT") else model.eq_active0
+    for i in np.flatnonzero(active).tolist():
         name, kind = model.equality(i).name or f"number {i}", mujoco.mjtEq(model.eq_type[i])
         ends = [end for end in (model.eq_obj1id[i], model.eq_obj2id[i]) if end >= 0]
         if kind == mujoco.mjtEq.mjEQ_JOINT:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.spatial.transform import Rotation
 
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError
@@ -69,7 +68,7 @@ def assemble(mechanism: Mechanism, floating: bool | None, locked: Mapping[str, f
                     continue
                 raise JaxilityError(f"{joint.kind} joint {joint.name!r} is not modelled; lock it")
             axes = _joint_axes(joint)
-            pose = pose @ axes @ _motion(joint, locked.get(joint.name, 0) - joint.zero)
+            pose = pose @ axes @ motion(joint, locked.get(joint.name, 0) - joint.zero)
             if joint.name not in locked:
                 joints.append(joint)
                 parents.append(body)
@@ -101,6 +100,8 @@ def assemble(mechanism: Mechanism, floating: bool | None, locked: Mapping[str, f
 
 
 def quaternion_of(placement: Array) -> Array:
+    from scipy.spatial.transform import Rotation  # slow to import, and most robots have no links
+
     turns = Rotation.from_matrix(placement[..., :3, :3])
     return _snapped(turns.as_quat(canonical=True, scalar_first=True))
 
@@ -144,10 +145,11 @@ def _joint_axes(joint: Joint) -> Array:
     return transform(np.column_stack([x, np.cross(z, x), z]), joint.anchor)
 
 
-def _motion(joint: Joint, position: float) -> Array:
+def motion(joint: Joint, position: float) -> Array:
     if joint.kind == "prismatic":
         return transform(translation=[0, 0, position])
-    return transform(Rotation.from_rotvec([0, 0, position]).as_matrix())
+    cos, sin = np.cos(position), np.sin(position)
+    return transform([[cos, -sin, 0], [sin, cos, 0], [0, 0, 1]])
 
 
 def _snapped(values: Array) -> Array:

@@ -1,6 +1,8 @@
 """URDF through MuJoCo's parser, with what that parser drops or refuses read beside it."""
 
+import contextlib
 import math
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,18 +14,20 @@ import numpy as np
 from jaxility._errors import JaxilityError
 from jaxility.robot._links import OPEN, Link, Mechanism, Omission
 from jaxility.robot._mujoco import links_of, listening, mujoco, rotation
+from jaxility.robot._urdf_omissions import omissions_of
 
 
 def read_urdf(root: Element, path: Path) -> tuple[Mechanism, Any]:
     """The mechanism, and MuJoCo's specification of it."""
     _refuse_xacro(root, path)
-    elements = {joint.get("name", ""): joint for joint in root.findall("joint")}
-    omissions = _omissions(root, path)
-    limits = {name: _limits(element, path) for name, element in elements.items()}
+    omissions, limits = omissions_of(root, path), dict[str, dict[str, Any]]()
+    for element in root.findall("joint"):
+        limits |= _limits(element, path, omissions)
     _prepare(root)
+    _refuse_unnamed_faults(root, path)
 
     with listening(path) as heard:
-        spec = mujoco.MjSpec.from_string(ElementTree.tostring(root, "unicode"))
+        spec = _parse(root)
         inertias = {body.name: _inertia(body) for body in spec.bodies}
         # MuJoCo refuses massless links and lopsided inertias, which ordinary URDFs have.
         skeleton = spec.copy()
@@ -68,54 +72,72 @@ def _refuse_xacro(root: Element, path: Path) -> None:
             )
 
 
-def _omissions(root: Element, path: Path) -> list[Omission]:
-    found, parents = [], dict[str | None, str]()
-    for joint in root.findall("joint"):
-        name, child = joint.get("name", ""), joint.find("child")
-        link = None if child is None else child.get("link")
-        if link is not None and parents.setdefault(link, name) != name:
-            raise JaxilityError(
-                f"{path}: joints {parents[link]!r} and {name!r} both carry link {link!r}. Closed "
-                "loops are not modelled."
-            )
-        if (mimic := joint.find("mimic")) is not None and joint.get("type") != "fixed":
-            leader = mimic.get("joint", "")
-            text = f"mimic joint {name!r} is modelled as moving on its own, not with {leader!r}"
-            found.append(Omission(f"{text}; lock both to leave them out", (name, leader)))
-    for loop in (
-        *root.findall("gazebo/joint"),
-        *root.findall("loop_joint"),
-        *root.findall("constraint"),
-    ):
-        text = f"<{loop.tag} name={loop.get('name')!r}> closes a loop, which is not modelled"
-        found.append(Omission(text))
-    for transmission in root.findall("transmission"):
-        if len(coupled := [joint.get("name", "") for joint in transmission.findall("joint")]) > 1:
-            text = f"the transmission that couples {', '.join(coupled)} is not modelled"
-            found.append(Omission(text, tuple(coupled)))
-    return found
+def _limits(joint: Element, path: Path, omissions: list[Omission]) -> dict[str, dict[str, Any]]:
+    """For each joint that MuJoCo makes of this one. Exporters write zero for an unset limit."""
+    name, kind = joint.get("name", ""), joint.get("type")
+    if kind in ("fixed", "floating"):
+        return {}
+
+    def number(tag: str, key: str, default: float = 0) -> float:
+        text = next((e.get(key, default) for e in joint.findall(tag)), default)
+        with contextlib.suppress(ValueError):
+            if not math.isnan(value := float(text)):
+                return value
+        raise JaxilityError(f"{path}: {key} of joint {name!r} must be a number; got {text!r}")
+
+    def greatest(key: str) -> float:
+        if (value := number("limit", key)) == -1:  # as converters from SDF write
+            omissions.append(Omission(f"joint {name!r} has {key} -1, read as no limit", (name,)))
+        elif value < 0:
+            raise JaxilityError(f"{path}: joint {name!r} has a negative {key} limit, {value:g}")
+        return value if value > 0 else math.inf
+
+    hard = number("limit", "lower"), number("limit", "upper")
+    soft = (
+        number("safety_controller", "soft_lower_limit", -math.inf),
+        number("safety_controller", "soft_upper_limit", math.inf),
+    )
+    ranges = [OPEN, *(ends for ends in (hard, soft) if kind != "continuous" and ends != (0, 0))]
+    lower, upper = max(low for low, _ in ranges), min(high for _, high in ranges)
+    if lower > upper:
+        counting = "" if hard[0] > hard[1] else ", counting its <safety_controller>"
+        raise JaxilityError(f"{path}: joint {name!r} has its lower limit above its upper{counting}")
+    effort = greatest("effort")
+    found = {"limits": (lower, upper), "effort": (-effort, effort), "speed": greatest("velocity")}
+    if kind != "planar":
+        return {name: found}
+    x, y, turn = (f"{name}_{part}" for part in ("TX", "TY", "RZ"))
+    if joint.find("limit") is not None:
+        text = f"the limits of planar joint {name!r} are put on {x} and {y}, and {turn} has none"
+        omissions.append(Omission(text, (x, y, turn)))
+    return {x: found, y: found}
 
 
-def _limits(joint: Element, path: Path) -> dict[str, Any]:
-    """Exporters write zero for a limit that nobody set."""
-    limit = joint.find("limit")
-    given = {} if limit is None else limit.attrib
+def _refuse_unnamed_faults(root: Element, path: Path) -> None:
+    """Those that MuJoCo reports without saying where."""
+    seen = set()
+    for element in root:
+        where = f"{element.tag} {element.get('name')!r}"
+        if where in seen and element.get("name"):
+            raise JaxilityError(f"{path}: {where} is defined twice")
+        seen.add(where)
+        for part in element.iterfind(".//*"):
+            for key, value in part.attrib.items():
+                if key != "link" and re.search(r"\bnan\b", value, re.I):
+                    raise JaxilityError(f"{path}: {where} has <{part.tag} {key}={value!r}>")
+
+
+def _parse(root: Element) -> Any:
+    """Each link and joint gets a line of its own, so that MuJoCo's line number says which."""
+    lines = [ElementTree.tostring(child, "unicode").replace("\n", " ") for child in root]
     try:
-        lower, upper, effort, speed = (
-            float(given.get(key, 0)) for key in ("lower", "upper", "effort", "velocity")
-        )
+        return mujoco.MjSpec.from_string("\n".join(['<robot name="robot">', *lines, "</robot>"]))
     except ValueError as error:
-        raise JaxilityError(f"{path}: a limit of joint {joint.get('name')!r}: {error}") from None
-    bounded = joint.get("type") != "continuous" and (lower, upper) != (0, 0)
-    if bounded and not lower <= upper:
-        raise JaxilityError(
-            f"{path}: joint {joint.get('name')!r} has its lower limit above its upper"
-        )
-    return {
-        "limits": (lower, upper) if bounded else OPEN,
-        "effort": (-effort, effort) if effort > 0 else OPEN,
-        "speed": speed if speed > 0 else math.inf,
-    }
+        found = re.search(r", line (\d+)", str(error))
+        if not found or not 0 <= (index := int(found[1]) - 2) < len(root):
+            raise
+        culprit, text = root[index], str(error).replace(found[0], "")
+        raise ValueError(f"{culprit.tag} {culprit.get('name')!r}: {text}") from error
 
 
 def _prepare(root: Element) -> None:
@@ -128,11 +150,14 @@ def _prepare(root: Element) -> None:
             c for c in joint if c.tag in ("parent", "child", "origin", "axis", "limit", "dynamics")
         ]
         for limit in joint.findall("limit"):
-            ends = float(limit.get("lower", 0)), float(limit.get("upper", 0))
-            kept = joint.get("type") != "continuous" and ends[0] < ends[1]
-            limit.attrib = {"lower": repr(ends[0]), "upper": repr(ends[1])} if kept else {}
+            limit.attrib = _stops(limit) if joint.get("type") in ("revolute", "prismatic") else {}
     settings = ElementTree.SubElement(root, "mujoco")
     ElementTree.SubElement(settings, "compiler", fusestatic="false")
+
+
+def _stops(limit: Element) -> dict[str, str]:
+    lower, upper = float(limit.get("lower", 0)), float(limit.get("upper", 0))
+    return {"lower": repr(lower), "upper": repr(upper)} if lower < upper else {}
 
 
 def _inertia(body: Any) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
 from jaxility._scenario import Scenario
 from jaxility.robot import ArticulatedRobot
@@ -40,7 +39,8 @@ class Arm6(Preset, ArticulatedRobot):
 def arm6() -> Arm6:
     links = []
     for i, (twist, length, offset, mass, centre, inertia, torque) in enumerate(LINKS):
-        turn = transform(Rotation.from_euler("x", twist, degrees=True).as_matrix())
+        cos, sin = np.cos(np.radians(twist)), np.sin(np.radians(twist))
+        turn = transform([[1, 0, 0], [0, cos, -sin], [0, sin, cos]])
         joint = Joint(
             name=f"joint{i + 1}",
             kind="revolute",
