@@ -38,7 +38,8 @@ def array(what: str, value: object, *, finite: bool = True) -> Array:
         given = np.asarray(value)
     except (TypeError, ValueError):
         given = np.asarray(None)
-    if given.dtype.kind == "b" or not np.can_cast(given.dtype, np.float64, "same_kind"):
+    flags = given.dtype.kind == "b" and not what.startswith("parameter ")  # which may be a mask
+    if flags or not np.can_cast(given.dtype, np.float64, "same_kind"):
         raise JaxilityError(f"{what} must be real numbers in a regular array; got {value!r}")
     result = given.astype(np.float64, order="C")
     if finite and not np.isfinite(result).all():

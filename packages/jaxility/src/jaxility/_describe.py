@@ -53,6 +53,7 @@ def describe_problem(problem: Problem, backend: str, precision: Any) -> ProblemR
                 weight=c.weight.tolist(),
                 terminal_weight=c.terminal_weight.tolist(),
                 uses_input=c.uses_input,
+                terminal_follows=c.terminal_follows,
             )
             for name, c in (terms.costs.items() if terms else ())
         ),

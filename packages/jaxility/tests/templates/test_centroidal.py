@@ -54,6 +54,59 @@ def test_a_floating_robot_reduces_to_one_body():
     push = robot.frame_jacobian(q, "foot")[:3, :6].T @ force
     expected = np.linalg.solve(robot.mass_matrix(q)[:6, :6], push)[3:]
     np.testing.assert_allclose(body.dynamics(x, force, body.params)[10:], expected, rtol=1e-4)
+    falling = body.dynamics(x, 0 * force, body.params)[7:10]
+    np.testing.assert_allclose(falling, [0.5, 0, -9], atol=1e-6)  # the file's gravity
+
+
+MOON = CentroidalRobot(
+    "biped",
+    mass=10,
+    inertia=1,
+    feet=[[0, 0.1, 0], [0, -0.1, 0]],
+    position=[0, 0, 0.3],
+    gravity=[0, 0, -1.6],
+    dt=0.05,
+)
+STANDING = np.pad(MOON.neutral, (0, 6))
+HIGH, SLIDING = STANDING + 0.3 * np.eye(13)[2], STANDING + 2 * np.eye(13)[7]
+
+
+def forces(built, x, **params):
+    step = built(MOON).load().step(x, params=params)
+    assert step.status == "ok"
+    return step.u.reshape(2, 3)
+
+
+def test_the_feet_share_the_weight_under_the_robots_own_gravity(built):
+    np.testing.assert_allclose(forces(built, STANDING), [[0, 0, 8]] * 2, atol=1e-6)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("force_max", 5), ("force_min", 25)])
+def test_force_limits_change_at_run_time_and_spare_a_foot_in_the_air(built, limit, value):
+    pressing = forces(built, STANDING, contact=[True, False], **{limit: value})[:, 2]
+    np.testing.assert_allclose(pressing, [value, 0], atol=1e-5)
+
+
+@pytest.mark.parametrize("force_min", [0, -5])
+def test_a_foot_does_not_pull_on_ice(built, force_min):
+    np.testing.assert_allclose(forces(built, HIGH, friction=0, force_min=force_min), 0, atol=1e-5)
+
+
+def test_a_fractional_contact_is_rounded(built):
+    fraction, whole = (forces(built, SLIDING, contact=c) for c in ([0.5, 0.4], [1, 0]))
+    np.testing.assert_array_equal(fraction, whole)
+    assert 0 < np.hypot(*fraction[0, :2]) <= 0.6 * fraction[0, 2] + 1e-6
+
+
+@pytest.mark.parametrize(
+    "params", [{"friction": -0.5}, {"mass": -2}, {"mass": 0}, {"contact": [-1, 1]}], ids=str
+)
+def test_an_impossible_parameter_fails_the_step_until_it_is_put_right(built, params):
+    controller = built(MOON).load()
+    assert controller.step(STANDING).status == "ok"
+    assert controller.step(STANDING, params=params).status == "diverged"
+    step = controller.step(STANDING, params={"friction": 0.6, "mass": 10, "contact": [1, 1]})
+    assert (step.status, step.u[2]) == ("ok", pytest.approx(8))
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -6,7 +9,7 @@ import pytest
 from scipy.spatial.transform import Rotation
 
 import jaxility
-from jaxility import Constraint, Cost, JaxilityError, Robot, Scenario
+from jaxility import Constraint, Cost, JaxilityError, ModelWarning, Robot, Scenario
 from jaxility.backends.native._generate import generate
 
 HOVER = np.eye(13)[3]
@@ -128,9 +131,27 @@ def test_the_c_does_not_grow_with_the_horizon():
             {"constraints": {"a": Constraint(lambda x, u: x, upper=1, l1=-1)}},
             "must not be negative",
         ),
+        (
+            {"constraints": {"a": Constraint(lambda x, u: {"b": x}, upper=1)}},
+            r"constraint 'a': .*constraints.py:\d+: the function must return one array; got a dict",
+        ),
         ({"x_l1": 0}, "or both zero"),
     ],
 )
 def test_bad_terms(options, message):
     with pytest.raises(JaxilityError, match=message):
         jaxility.templates.tracking_mpc(jaxility.zoo.load("cartpole"), **options)
+
+
+def test_a_constraint_past_the_end_of_the_state_is_a_warning():
+    rows = {"a": Constraint(lambda x, u: x[4], upper=1)}
+    with pytest.warns(ModelWarning, match=r"constraints.py:\d+: index 4 is out of range"):
+        jaxility.templates.tracking_mpc(jaxility.zoo.load("cartpole"), constraints=rows)
+
+
+def test_a_robot_with_no_links_does_not_wait_for_scipys_rotations():
+    code = (
+        "import sys, jaxility; jaxility.build, jaxility.zoo.load('cartpole');"
+        "sys.exit('scipy.spatial' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -52,6 +52,38 @@ def test_tasks_are_reweighted_at_run_time(artifact, arm, task):
     np.testing.assert_allclose(x[:2], goal[:2], atol=5e-3)
 
 
+def test_a_tasks_terminal_weight_follows_its_weight_until_it_is_set(artifact, arm):
+    controller, x = artifact.load(), [0, 0.3, 0, 0, 0, 0]
+
+    def pull():
+        inputs = []
+        for target in ([0, 0.3, 0], [0.1, 0.35, 0]):
+            controller.reset()
+            inputs.append(controller.step(x, params={"rest": target}).u)
+        return np.abs(inputs[1] - inputs[0]).max()
+
+    controller.set_cost("rest", weight=100, terminal_weight=100)
+    both, controller = pull(), artifact.load()
+    controller.set_cost("rest", weight=100)
+    assert pull() == both > 0.1
+    controller.set_cost("rest", weight=0)
+    assert pull() == 0
+    controller.set_cost("rest", terminal_weight=100)
+    controller.set_cost("rest", weight=0)
+    assert pull() > 0.1
+
+
+def test_tracking_holds_a_new_reference_with_its_holding_input(built):
+    arm = Robot.from_file(ARM, locked=["spin", "slide"])
+    artifact, goal = built(arm, Q=[100, 1]), np.array([1.2, 0])
+    sagging, held = (
+        jaxility.simulate(artifact, Scenario([0, 0], 400, x_ref=goal, u_ref=u_ref)).x[-1]
+        for u_ref in (None, arm.holding_input(goal[:1]))
+    )
+    assert abs(sagging[0] - 1.2) > 0.02
+    np.testing.assert_allclose(held, goal, atol=1e-3)
+
+
 def test_a_disturbance_past_a_limit_does_not_stop_the_controller(artifact):
     run = jaxility.simulate(artifact, Scenario([2.3, 0.3, 0, 5, 0, 0], 150))
     assert (set(run.status), run.violation) == ({"ok"}, 2)

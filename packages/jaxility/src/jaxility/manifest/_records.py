@@ -103,6 +103,8 @@ class CostRecord(Record):
     weight: Matrix
     terminal_weight: Matrix
     uses_input: bool
+    terminal_follows: bool = False
+    """Whether a new weight is also the new terminal weight."""
 
 
 class ConstraintRecord(Record):

@@ -33,6 +33,7 @@ class Tuning:
             self._pairs["constraint_bounds", c.name] = unbounded(c.lower, -1), unbounded(c.upper)
             self._pairs["constraint_penalties", c.name] = unbounded(c.l1), c.l2
         self._built = dict(self._pairs)
+        self._following = {cost.name for cost in problem.costs if cost.terminal_follows}
 
     def weights(self, Q: object, R: object, Q_terminal: object, R_rate: object) -> list[Call]:
         nx, nu = self._problem.nx, self._problem.nu
@@ -57,6 +58,10 @@ class Tuning:
         terminal = self._weight("terminal_weight", terminal_weight, len(cost.weight))
         if cost.uses_input and terminal is not None and terminal.any():
             raise JaxilityError(f"cost {name!r} depends on u, so it can have no terminal weight")
+        if terminal is not None:
+            self._following.discard(name)
+        elif name in self._following:
+            terminal = running
         return [("set_cost_weights", names.index(name), running, terminal)]
 
     def bounds(

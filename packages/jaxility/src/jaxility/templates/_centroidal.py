@@ -6,7 +6,7 @@ import numpy as np
 from jaxility import _checks
 from jaxility._errors import JaxilityError
 from jaxility.robot import CentroidalRobot, Robot
-from jaxility.robot._centroidal import GRAVITY
+from jaxility.robot._centroidal import GRAVITY, on_ground
 from jaxility.templates._problem import Problem
 from jaxility.templates._terms import Constraint, named
 from jaxility.templates._tracking import joined, resolve, tracking
@@ -24,7 +24,8 @@ def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
             f"CentroidalMPC needs a CentroidalRobot, and {robot.name} is not one. A robot "
             "with a floating base gives one: robot.centroidal(feet), or `feet` under [robot]."
         )
-    weight = float((robot.params or {})["mass"]) * GRAVITY
+    # The scale of the forces, which a weightless robot needs too.
+    weight = float((robot.params or {})["mass"]) * float(np.linalg.norm(robot.gravity) or GRAVITY)
     friction = _checks.positive("friction", options.get("friction", 0.6))
     most = _checks.positive("force_max", options.get("force_max", 2 * weight))
     least = float(_checks.vector("force_min", options.get("force_min", 0), 1)[0])
@@ -36,30 +37,36 @@ def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
 
     # A foot in the air has no effect, so its cost takes its force to zero. Its constraints are
     # switched off, since pinning the force at the cone's tip would leave the QP no interior.
-    def cones(x: Any, u: Any, params: Any) -> Any:
-        forces, contact = u.reshape(-1, 3), params["contact"][:, None]
-        reach = params["friction"] * np.cos(np.pi / sides) * forces[:, 2:]  # inscribed in the cone
-        return contact * (forces[:, :2] @ normals.T - reach) - (1 - contact) * weight
+    def while_standing(params: Any, rows: Any) -> Any:
+        return jnp.where(on_ground(params)[:, None], rows, -weight)
 
-    def pressing(x: Any, u: Any, params: Any) -> Any:
-        return params["contact"] * u[2::3] + (1 - params["contact"]) * (least + most) / 2
+    def cones(x: Any, u: Any, params: Any) -> Any:
+        # Firmware sets parameters unchecked, so the step itself must fail on an impossible one.
+        forces, grip = u.reshape(-1, 3), params["friction"]
+        slope = jnp.where(grip >= 0, grip, jnp.nan) * np.cos(np.pi / sides)  # inside the cone
+        return while_standing(params, forces[:, :2] @ normals.T - slope * forces[:, 2:])
+
+    # The limits are parameters rather than bounds, which a foot in the air would have to meet too.
+    def limits(x: Any, u: Any, params: Any) -> Any:
+        short = jnp.maximum(params["force_min"], 0) - u[2::3]
+        return while_standing(params, jnp.column_stack([short, u[2::3] - params["force_max"]]))
 
     def even_share(x: Any, params: Any) -> Any:
-        share = (
-            params["contact"] * params["mass"] * GRAVITY / jnp.maximum(params["contact"].sum(), 1)
-        )
-        return jnp.outer(share, jnp.array([0, 0, 1])).ravel()
+        standing = on_ground(params)
+        share = standing * params["mass"] / jnp.maximum(standing.sum(), 1)
+        return (share[:, None] * -robot.gravity).ravel()
 
     own = {
         "friction_cones": Constraint(cones, upper=0),
-        "normal_forces": Constraint(pressing, lower=least or None, upper=most),
+        "force_limits": Constraint(limits, upper=0),
     }
+    parameters = {"friction": friction, "force_min": least, "force_max": most}
     defaults = {"Q": np.repeat([500, 400, 10, 1], [3, 4, 3, 3]), "R": 1 / weight**2, "horizon": 12}
     options = defaults | options
     options["constraints"] = joined(
         "constraint", own, named(Constraint, options.get("constraints", {}))
     )
     options["params"] = joined(
-        "parameter", {"friction": friction}, _checks.named_arrays(options.get("params", {}))
+        "parameter", parameters, _checks.named_arrays(options.get("params", {}))
     )
     return tracking(robot, "CentroidalMPC", options, even_share)

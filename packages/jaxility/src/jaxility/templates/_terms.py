@@ -14,9 +14,11 @@ from numpy.typing import ArrayLike
 from jaxility import _checks
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError
+from jaxility.lowering._errors import LoweringError
 from jaxility.lowering._lower import Lowered, lower, shape_of
 from jaxility.robot import Robot, _rotations
 from jaxility.runtime._tuning import RATE_COST
+from jaxpr_core import Source
 
 MAX_ROWS = 500
 
@@ -35,6 +37,10 @@ class Cost:
     _: KW_ONLY
     terminal_weight: ArrayLike = 0
     target: ArrayLike | None = None
+
+
+class ThroughoutCost(Cost):
+    """One whose weight is also its terminal weight, until that is given a value of its own."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +65,7 @@ class CostTerm:
     weight: Array
     terminal_weight: Array
     uses_input: bool
+    terminal_follows: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -193,7 +200,16 @@ class _Function:
             raise JaxilityError(f"{what} returns an empty array")
 
     def __call__(self, x: Any, u: Any, params: Any) -> jax.Array:
-        return jnp.asarray(self._function(*(x, u, params)[: self._count])).astype(x.dtype).ravel()
+        result = self._function(*(x, u, params)[: self._count])
+        try:
+            return jnp.asarray(result).astype(x.dtype).ravel()
+        except (TypeError, ValueError):
+            code = getattr(self._function, "__code__", None)
+            raise LoweringError(
+                f"the function must return one array; got a {type(result).__name__}. Join several "
+                "with `jnp.hstack`.",
+                code and Source(code.co_filename, code.co_firstlineno, code.co_name),
+            ) from None
 
 
 def _takes(function: Any, count: int) -> bool:
@@ -210,12 +226,12 @@ def _third_argument(function: Any) -> str | None:
 
 def _cost_term(name: str, cost: Cost, uses_input: tuple[bool, ...]) -> CostTerm:
     weight = _checks.weight(f"the weight of {name!r}", cost.weight, len(uses_input))
-    terminal = _checks.weight(
-        f"the terminal weight of {name!r}", cost.terminal_weight, len(uses_input)
-    )
+    follows = isinstance(cost, ThroughoutCost)
+    given = cost.weight if follows else cost.terminal_weight
+    terminal = _checks.weight(f"the terminal weight of {name!r}", given, len(uses_input))
     if terminal.any() and any(uses_input):
         raise JaxilityError(f"cost {name!r} depends on u, so it can have no terminal weight")
-    return CostTerm(weight, terminal, any(uses_input))
+    return CostTerm(weight, terminal, any(uses_input), follows)
 
 
 def _constraint_term(name: str, given: Constraint, uses_input: tuple[bool, ...]) -> ConstraintTerm:

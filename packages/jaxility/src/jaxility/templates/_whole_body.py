@@ -11,7 +11,7 @@ from jaxility._errors import JaxilityError
 from jaxility._names import choose, choose_keys
 from jaxility.robot import ArticulatedRobot, Robot, attitude_error
 from jaxility.templates._problem import Problem
-from jaxility.templates._terms import Cost, named
+from jaxility.templates._terms import Cost, ThroughoutCost, named
 from jaxility.templates._tracking import joined, resolve, rest_state, tracking
 
 _WEIGHTS = {"position": 1000.0, "orientation": 100.0, "com": 1000.0, "posture": 100.0}
@@ -99,4 +99,4 @@ def _cost(robot: ArticulatedRobot, name: str, task: Task, q: Array) -> tuple[Cos
         )
 
     weight = _WEIGHTS[kind] if task.weight is None else task.weight
-    return Cost(residual, weight, terminal_weight=weight), target
+    return ThroughoutCost(residual, weight), target

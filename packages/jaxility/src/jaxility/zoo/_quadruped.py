@@ -28,7 +28,7 @@ class Quadruped(Preset, CentroidalRobot):
         phase = k // STANCE
         contact = (phase[:, None] % 2 == [0, 1, 1, 0]) | (phase[:, None] < 2)
         feet = FEET + np.outer(x_ref[phase * STANCE + STANCE // 2, 0], [1, 0, 0])[:, None]
-        params = {"contact": contact.astype(float), "feet": feet}
+        params = {"contact": contact, "feet": feet}
         return Scenario(x0=x_ref[0], steps=200, x_ref=x_ref, params=params, preview=True)
 
 
