@@ -43,6 +43,10 @@ static void start_afresh(solver *s, const real *x) {
     s->prepare_status = ctl_prepare_plan(s);
 }
 
+INLINE bool strays(real x, real from, real to) {
+    return absolute(x - (from + to) / 2) - absolute(to - from) > (real)0.2;
+}
+
 /* Whether the plan was made for a state unlike this one, as after a glitch in a sensor. A wild jump
  * says so alone. So does one that the model's own motion cannot explain, if the last step left the
  * plan far from the dynamics: a second such step would compound the error. */
@@ -50,9 +54,9 @@ static bool plan_is_foreign(const solver *s, const real *x) {
     real jump = 0, size = 1;
     bool unexplained = false;
     for (int i = 0; i < CTL_NX; ++i) {
-        const real from = s->stages[0].z[i], to = s->stages[1].z[i] + s->qp[0].gap[i];
-        const real beyond = absolute(x[i] - (from + to) / 2) - absolute(to - from);
-        unexplained |= beyond > (real)0.2;
+        /* The gap may hold a change of parameters, such as a foot's landing, so try without it. */
+        const real from = s->stages[0].z[i], to = s->stages[1].z[i];
+        unexplained |= strays(x[i], from, to) && strays(x[i], from, to + s->qp[0].gap[i]);
         jump += absolute(x[i] - from);
         size += absolute(x[i]);
     }
