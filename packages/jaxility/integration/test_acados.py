@@ -30,28 +30,25 @@ def test_both_back_ends_agree(built, robot, template):
     np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4 * np.ptp(ours.u))
 
 
-def test_the_guard_decides_alike_on_both_back_ends(tmp_path):
-    def policy(x, x_ref):
-        return np.array([12.0, -90, 14, -22]) @ (x - x_ref)
-
-    speed = jaxility.Constraint(lambda x, u: x[2], lower=-9, upper=9)
-    composition = jaxility.Composition(inputs=["x", "x_ref"], max_deviation=25, hysteresis=3)
-    ours, theirs = (
-        jaxility.run_hil(
-            jaxility.build(
-                "cartpole",
-                backend=backend,
-                template_options={"constraints": {"speed": speed}},
-                policy=policy,
-                composition=composition,
-                out=tmp_path / backend,
-            )
-        ).simulation
-        for backend in ("native", "acados")
+def test_the_guard_falls_back_on_acados_as_it_runs_alone(built, tmp_path):
+    gain = np.array([12.0, -90, 14, -22])
+    options = {"constraints": {"speed": jaxility.Constraint(lambda x, u: x[2], upper=9)}}
+    artifact = jaxility.build(
+        "cartpole",
+        backend="acados",
+        template_options=options,
+        policy=lambda x, x_ref: gain @ (x - x_ref),
+        composition=jaxility.Composition(inputs=["x", "x_ref"], max_deviation=25, hysteresis=0),
+        out=tmp_path / "composed",
     )
-    assert ours.reason == theirs.reason
-    assert {"accepted", "deviation", "recovering"} <= set(theirs.reason)
-    np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4 * np.ptp(ours.u))
+    result, plain = jaxility.run_hil(artifact), built(backend="acados", **options).load()
+    run = result.simulation
+    assert result.passed
+    assert set(run.reason) == {"accepted", "deviation"}
+    for x, x_ref, u, path in zip(run.x, run.x_ref, run.u, run.path, strict=False):
+        own, action = plain.step(x, x_ref=x_ref).u, gain @ (x - x_ref)
+        assert path == ("policy" if abs(action - own) <= 25 else "controller")
+        np.testing.assert_allclose(u, action if path == "policy" else own, atol=1e-4)
 
 
 def test_every_kind_of_term_and_setter_agrees(built):

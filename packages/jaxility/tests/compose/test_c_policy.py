@@ -8,11 +8,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import linen, nnx
 from jax import lax, nn
 
 import jaxpr_core as jc
-import jixp
 from jaxility.lowering import LoweringError
 from jaxility.policy._c._emit import emit
 from jaxility.policy._c._loops import nest
@@ -162,8 +160,8 @@ def convolutions():
             convolve(image, kernel, (2, 1), "SAME", rhs_dilation=(1, 2)),
             convolve(image, kernel[:, :, :2, :2], (1, 2), "VALID", feature_group_count=2),
             convolve(image, kernel, (3, 3), ((2, 0), (-1, 1)), lhs_dilation=(2, 1)),
-            linen.max_pool(image, (2, 2), (2, 2), "SAME"),
-            linen.avg_pool(image, (3, 2)),
+            lax.reduce_window(image, -np.inf, lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "SAME"),
+            lax.reduce_window(image, 0.0, lax.add, (1, 3, 2, 1), (1, 1, 1, 1), "VALID"),
         )
 
     return policy
@@ -184,6 +182,7 @@ def equinox():
 
 
 def flax():
+    linen, nnx = pytest.importorskip("flax.linen"), pytest.importorskip("flax.nnx")
     rngs, start = nnx.Rngs(0), lambda key, shape, dtype: jnp.asarray(weights(*shape), dtype)
     layers = [nnx.Linear(SIZE, 9, kernel_init=start, rngs=rngs)]
     layers += [nnx.BatchNorm(9, scale_init=start, rngs=rngs), nnx.RMSNorm(9, rngs=rngs)]
@@ -196,7 +195,7 @@ def flax():
 
 def jixp_module():
     source = "(define net (chain (residual (rmsnorm 12) (swiglu 12 16)) (mlp 12 [8] 3 #:bias)))"
-    module = jixp.compile_source(source).module()
+    module = pytest.importorskip("jixp").compile_source(source).module()
     params = filled(jax.eval_shape(module.init_net, jax.random.key(0)))
     return jax.tree_util.Partial(module.net, params)
 
