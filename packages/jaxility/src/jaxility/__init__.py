@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from jaxility._errors import JaxilityError, ModelWarning, VerificationError
 
 if TYPE_CHECKING:
-    from jaxility import compose, lowering, manifest, targets, templates, zoo
+    from jaxility import compose, lowering, manifest, policy, targets, templates, zoo
     from jaxility._artifact import Artifact
     from jaxility._build import build
     from jaxility._load import load
@@ -47,6 +47,7 @@ __all__ = [
     "load",
     "lowering",
     "manifest",
+    "policy",
     "run_hil",
     "simulate",
     "targets",
