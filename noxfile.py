@@ -16,6 +16,8 @@ JAXILITY = (
     "pytest",
     "pytest-xdist",
 )
+NETWORKS = ("-e", "packages/jixp", "equinox", "flax")
+BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # for sessions that start Python many times
 INTEGRATION = "packages/jaxility/integration"
 
 
@@ -64,6 +66,30 @@ def jaxterity(session: nox.Session) -> None:
     """The real Jaxterity package, which pins its own JAX."""
     session.install(*JAXILITY, "jaxterity==1.2.*", "mujoco-mjx==3.10.*")
     session.run("pytest", "-n0", f"{INTEGRATION}/test_jaxterity.py")
+
+
+@nox.session
+def export(session: nox.Session) -> None:
+    """Policies in ONNX Runtime and LiteRT, int8, Vela, and the page that describes them."""
+    session.install(*JAXILITY, *NETWORKS, "-e", "packages/jaxility[onnx,litert,vela]")
+    page = "tests/test_docs.py::test_the_examples_run[docs/jaxility/export.md]"
+    arguments = "-n0", f"{INTEGRATION}/test_export.py", page, "-k", "not pte", *session.posargs
+    session.run("pytest", *arguments, env={"WITH_EXTRAS": "1", **BYTECODE})
+
+
+@nox.session
+def executorch(session: nox.Session) -> None:
+    """Policies in ExecuTorch. Installs PyTorch: about 6 GB."""
+    session.install(*JAXILITY, *NETWORKS, "-e", "packages/jaxility[executorch]")
+    arguments = "-n0", f"{INTEGRATION}/test_export.py", "-k", "pte", *session.posargs
+    session.run("pytest", *arguments, env=BYTECODE)
+
+
+@nox.session
+def mcp(session: nox.Session) -> None:
+    """A real client against `jaxility mcp`, over stdio."""
+    session.install(*JAXILITY, "-e", "packages/jaxility[mcp]")
+    session.run("pytest", "-n0", f"{INTEGRATION}/test_mcp.py", *session.posargs, env=BYTECODE)
 
 
 @nox.session

@@ -10,6 +10,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("packages/*/*.md"), *ROOT.glob("docs/**/*.md")])
+NEED_EXTRAS = {"docs/jaxility/export.md": "export"}  # and the nox session that has them
 
 
 def examples(page):
@@ -22,6 +23,8 @@ def name(page):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
 def test_the_examples_run(page, tmp_path, pytestconfig):
+    if name(page) in NEED_EXTRAS and not os.environ.get("WITH_EXTRAS"):
+        pytest.skip(f"`nox -s {NEED_EXTRAS[name(page)]}` runs this page")
     (tmp_path / "home").mkdir()
     (tmp_path / "home/cache").symlink_to(pytestconfig.cache.mkdir("jaxility"))
     (tmp_path / "page.py").write_text("\n".join(examples(page)), "utf-8")

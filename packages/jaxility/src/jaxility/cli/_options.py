@@ -20,9 +20,12 @@ _KEYS = {
     "composition": tuple(field.name for field in dataclasses.fields(Composition)),
 }
 
+type Options = PathLike | dict[str, Any]
+"""A file, or what one would hold."""
+
 
 def read_options(
-    name: str, path: PathLike | None
+    name: str, path: Options | None
 ) -> tuple[Robot, dict[str, Any], Scenario | None, Composition | None]:
     """The robot of that name as the file sets it up, the template's options, and the tables."""
     options = {} if path is None else _parse(path)
@@ -35,14 +38,7 @@ def read_options(
         ):
             raise JaxilityError(f"it needs {' and '.join(missing)}")
         scenario = None if fields is None else Scenario(**fields)
-    with _within(path, "composition"):
-        fields = _take(options, "composition")
-        composition = None if fields is None else Composition(**fields)
-    if composition and path is not None:
-        folder = as_path("the options file", path).parent
-        composition = dataclasses.replace(
-            composition, files=[folder / f for f in composition.files]
-        )
+    composition = _composition(options, path)
 
     feet, stance = settings.pop("feet", None), settings.pop("stance", None)
     robot = find_robot(name, **settings)
@@ -54,7 +50,25 @@ def read_options(
     return robot, options, scenario, composition
 
 
-def _parse(path: PathLike) -> dict[str, Any]:
+def read_composition(path: Options) -> Composition | None:
+    return _composition(_parse(path), path)
+
+
+def _composition(options: dict[str, Any], path: Options | None) -> Composition | None:
+    with _within(path, "composition"):
+        fields = _take(options, "composition")
+        composition = None if fields is None else Composition(**fields)
+    if composition and not isinstance(path, dict | None):
+        folder = as_path("the options file", path).parent
+        composition = dataclasses.replace(
+            composition, files=[folder / f for f in composition.files]
+        )
+    return composition
+
+
+def _parse(path: Options) -> dict[str, Any]:
+    if isinstance(path, dict):
+        return dict(path)
     text = read_text(as_path("the options file", path), "the options file")
     try:
         return tomllib.loads(text)
@@ -70,8 +84,9 @@ def _take(options: dict[str, Any], table: str) -> dict[str, Any] | None:
 
 
 @contextlib.contextmanager
-def _within(path: PathLike | None, table: str) -> Iterator[None]:
+def _within(path: Options | None, table: str) -> Iterator[None]:
     try:
         yield
     except JaxilityError as error:
-        raise JaxilityError(f"{path}, [{table}]: {error}") from None
+        where = "the options" if isinstance(path, dict) else path
+        raise JaxilityError(f"{where}, [{table}]: {error}") from None

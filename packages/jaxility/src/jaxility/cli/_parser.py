@@ -58,6 +58,14 @@ def parser() -> ArgumentParser:
 
     command("targets", "_listing", "list the targets, and what this machine can do with each")
     command("coverage", "_listing", "list what becomes of each JAX primitive")
+
+    summary = "offer these commands to an MCP client, over stdio"
+    mcp = commands.add_parser("mcp", help=summary, description=summary, allow_abbrev=False)
+    mcp.set_defaults(module="_serving", json=False)
+    mcp.add_argument("folder", nargs="?", default=".", metavar="DIR", help="default: this one")
+    mcp.add_argument(
+        "--allow-python", action="store_true", help="run the Python files that a client names"
+    )
     return root
 
 

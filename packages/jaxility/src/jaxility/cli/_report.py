@@ -15,10 +15,14 @@ class Report:
     failure: str | None = None
 
 
+def as_data(report: Report) -> Any:
+    failure = {"error": report.failure} if report.failure else {}
+    return _finite({"ok": not report.failure, **report.data, **failure})
+
+
 def emit(report: Report, *, as_json: bool) -> None:
     if as_json:
-        failure = {"error": report.failure} if report.failure else {}
-        print(json.dumps(_finite({"ok": not report.failure, **report.data, **failure}), indent=2))
+        print(json.dumps(as_data(report), indent=2))
     elif report.lines:
         print("\n".join(report.lines))
     sys.stdout.flush()

@@ -60,13 +60,14 @@ def export(
     them, or else at `samples`: an argument with a leading axis of rows, or a tuple of one for each.
     `tolerance` is the largest absolute difference allowed; by default it is rounding's.
     """
-    from jaxility.policy._traced import Traced  # it imports JAX, which a worker must not wait for
-
     path = as_path("out", out)
     form = _format_of(path)
     require(f"exporting to {form.title}", form.name, form.packages)
     _file.check_replaceable(path)
     tolerance = None if tolerance is None else _checks.positive("tolerance", tolerance)
+    # It imports JAX, which a worker must not wait for, and CasADi, which adds a warning filter.
+    with warnings.catch_warnings():
+        from jaxility.policy._traced import Traced
     traced = Traced(policy, examples)
     points = traced.around_examples() if samples is None else traced.rows("samples", samples)
     return _produce(form, traced, traced.source(form), path, None, points, tolerance)

@@ -18,7 +18,7 @@ from jaxility.lowering._types import avals
 from jaxpr_core import Link
 
 _CALLS = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2")
-_LONGEST_UNROLLED = 2000
+LONGEST_UNROLLED = 2000
 
 
 def simplify(jaxpr: Any, inputs: Sequence[jax.ShapeDtypeStruct]) -> Any:
@@ -46,9 +46,18 @@ def _apply(step: jc.Step) -> Sequence[Any]:
         return [_scattered(step)]
     if name == "cond":
         return _selected(step)
-    if name == "scan" and 0 < eqn.params["length"] <= _LONGEST_UNROLLED:
+    if name == "scan" and 0 < eqn.params["length"] <= LONGEST_UNROLLED:
         return _unrolled(step)
-    return (jc.thread if jc.can_thread(eqn) else jc.bind)(step)[0]
+    return (jc.thread if jc.can_thread(eqn) else jc.bind)(_at_users_line(step))[0]
+
+
+def _at_users_line(step: jc.Step) -> jc.Step:
+    """What is inlined from a library takes the line of its call, for any later refusal."""
+    site = step.site
+    while site.parent and not replace(site, parent=None, region=None).source:
+        site = site.parent
+    eqn = step.eqn.replace(source_info=site.eqn.source_info)
+    return replace(step, site=replace(step.site, eqn=eqn))
 
 
 def _known(value: Any) -> bool:

@@ -14,7 +14,7 @@ from jaxility.compose._find import find_policy
 from jaxility.lowering._errors import LoweringError
 from jaxility.lowering._lower import _untraceable, scope
 from jaxility.policy._formats import Format, Leaves, Source
-from jaxility.policy._simplify import simplify
+from jaxility.policy._simplify import LONGEST_UNROLLED, simplify
 
 _POINTS = 64
 _TYPES = {"f": np.float32, "i": np.int32, "u": np.int32, "b": np.bool_}
@@ -46,10 +46,15 @@ class Traced:
                 got = ", ".join(map(_shown, self.outputs)) or "nothing"
                 raise JaxilityError(f"the policy must return float32, int32 or bool; got {got}")
             self._simple = simplify(jaxpr, self._inputs)
-        # A copy of each weight, as training may go on to change it in place or donate it.
-        self._reference = _function(jaxpr)
+            self._reference = _function(jaxpr)
 
     def source(self, form: Format) -> Source:
+        for site in jc.walk(self._simple):
+            if (name := site.eqn.primitive.name) == "scan" or name in form.lacks:
+                advice = f"It is unrolled up to {LONGEST_UNROLLED:,} steps."
+                advice = advice if name == "scan" else "ONNX can hold it."
+                message = f"this `{name}` cannot be exported to {form.title}. {advice}"
+                raise LoweringError(message, site.source)
         with scope(x64=False):
             if form.reads == "onnx":
                 from jaxility.policy._onnx._convert import to_onnx  # its package is optional
@@ -110,10 +115,11 @@ class Traced:
 
 
 def _function(jaxpr: Any) -> Any:
+    """With a copy of each weight, as training may go on to change it in place or donate it."""
     program = jc.Program.of(jaxpr)
     copies = {id(value): jnp.array(value, copy=True) for value in program.consts.values()}
     interpreter = jc.Interpreter({}, constant=lambda value, _: copies.get(id(value), value))
-    return jax.jit(lambda *leaves: interpreter.run(program, leaves)[0])
+    return jax.jit(lambda *leaves: interpreter.run(program, leaves)[0], keep_unused=True)
 
 
 def _flatten(arguments: tuple[Any, ...]) -> tuple[list[Any], Any]:

@@ -1,6 +1,7 @@
 """A robot from a URDF or MJCF file, however it was saved."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -15,11 +16,10 @@ from jaxility.robot._urdf import read_urdf
 
 
 def from_file(path: Path, **settings: Any) -> ArticulatedRobot:
-    root = _parse(path)
+    root = read_xml(path)
     if root.tag == "robot":
         mechanism, spec = read_urdf(root, path)
     elif root.tag == "mujoco":
-        _expand_includes(root, path, path.parent, set())
         mechanism, spec = read_mjcf(root, path)
     else:
         raise JaxilityError(f"{path} starts with <{root.tag}>; URDF has <robot> and MJCF <mujoco>")
@@ -35,6 +35,14 @@ def from_file(path: Path, **settings: Any) -> ArticulatedRobot:
         )
 
     return ArticulatedRobot(mechanism, mujoco=plant, **settings)
+
+
+def read_xml(path: Path, admit: Callable[[Path], object] = lambda _: None) -> Element:
+    """With an MJCF's includes in place. `admit` sees each before it is read, and may raise."""
+    root = _parse(path)
+    if root.tag == "mujoco":
+        _expand_includes(root, path, path.parent, set(), admit)
+    return root
 
 
 def _parse(path: Path) -> Element:
@@ -57,20 +65,23 @@ def _parse(path: Path) -> Element:
     return root
 
 
-def _expand_includes(parent: Element, path: Path, folder: Path, seen: set[Path]) -> None:
+def _expand_includes(
+    parent: Element, path: Path, folder: Path, seen: set[Path], admit: Callable[[Path], object]
+) -> None:
     """Here rather than in MuJoCo, so that an included file is read as tolerantly as the first."""
     children = []
     for child in parent:
         if child.tag != "include":
-            _expand_includes(child, path, folder, seen)
+            _expand_includes(child, path, folder, seen, admit)
             children.append(child)
             continue
         name = child.get("file", "")
         file = folder / name if (folder / name).exists() else path.parent / name
+        admit(file)
         if file.resolve() in seen:
             raise JaxilityError(f"{path} includes {file} a second time")
         seen.add(file.resolve())
         included = _parse(file)
-        _expand_includes(included, file, folder, seen)
+        _expand_includes(included, file, folder, seen, admit)
         children += list(included)
     parent[:] = children

@@ -35,6 +35,8 @@ class Format:
     packages: dict[str, str]
     """Each module that it needs, and the package that has it."""
     quantizer: dict[str, str] = field(default_factory=dict)
+    lacks: tuple[str, ...] = ()
+    """Primitives that its converter would fail on without saying where they are."""
 
     def module(self) -> ModuleType:
         return importlib.import_module(f"{__name__}._{self.name}")
@@ -49,9 +51,15 @@ _ALL = (
         "stablehlo",
         {"litert_converter": "litert-converter", "ai_edge_litert": "ai-edge-litert"},
         {"ai_edge_quantizer": "ai-edge-quantizer"},
+        lacks=("sort", "while"),
     ),
     Format(
-        "executorch", "ExecuTorch", ".pte", "onnx", {"onnx": "onnx", "executorch": "executorch"}
+        "executorch",
+        "ExecuTorch",
+        ".pte",
+        "onnx",
+        {"onnx": "onnx", "executorch": "executorch"},
+        lacks=("while",),
     ),
 )
 FORMATS = {form.name: form for form in _ALL}

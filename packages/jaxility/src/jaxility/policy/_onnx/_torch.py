@@ -7,8 +7,6 @@ import onnx
 import torch
 from torch.nn import functional
 
-from jaxility._errors import JaxilityError
-
 
 class Module(torch.nn.Module):  # type: ignore[misc]
     def __init__(self, model: bytes) -> None:
@@ -18,8 +16,6 @@ class Module(torch.nn.Module):  # type: ignore[misc]
         # Only shapes and axes are int64, as the policy was traced in 32 bits.
         self._values = {k: v.tolist() for k, v in constants.items() if v.dtype == "int64"}
         for node in self._graph.node:
-            if node.op_type not in _OPERATORS:
-                raise JaxilityError(f"it has no {node.op_type}. Export to ONNX instead.")
             if node.op_type == "MatMul" and node.input[1] in constants:
                 self._as_linear(node, constants)
             if node.op_type == "Pad":
