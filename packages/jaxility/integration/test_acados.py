@@ -13,6 +13,7 @@ from jaxility import JaxilityError
 from jaxility.bench import _race
 from jaxility.cli import main
 
+from ..tests.solver.test_curved_constraints import CURVED, POINT
 from ..tests.solver.test_general_problems import OPTIONS, ROBOT
 
 
@@ -72,6 +73,15 @@ def test_sqp_converges_to_the_same_plan(built):
     np.testing.assert_allclose(theirs.u, ours.u, atol=1e-3)
 
 
+def test_a_curved_limit_is_reported_alike(built):
+    statuses = [
+        [controller.step(np.zeros(2), x_ref=[0, 3]).status for _ in range(8)]
+        for controller in (a.load() for a in both(built, POINT, **CURVED))
+    ]
+    assert statuses[0] == statuses[1]
+    assert set(statuses[1]) == {"violated", "ok"}
+
+
 def test_failures_give_a_status_and_a_safe_input(built):
     controller = built(backend="acados").load()
     for x, statuses in (
@@ -105,6 +115,18 @@ def test_arm_targets_are_compiled_but_not_linked(built, target):
     assert jaxility.simulate(artifact).ok
     with pytest.raises(JaxilityError, match="ACADOS_TARGET_DIR"):
         jaxility.run_hil(artifact)
+
+
+@pytest.mark.parametrize("target", ["pi5", "cortex-m7"])
+def test_an_acados_built_for_the_target_is_linked(target, tmp_path, monkeypatch):
+    variable = f"ACADOS_FOR_{target.upper().replace('-', '_')}"
+    if variable not in os.environ:
+        pytest.skip(f"{variable} names no acados for that target")
+    monkeypatch.setenv("ACADOS_TARGET_DIR", os.environ[variable])
+    artifact = jaxility.build("cartpole", backend="acados", target=target, out=tmp_path)
+    assert jaxility.run_hil(artifact).passed
+    jaxility.verify(artifact.path, rebuild=True)
+    subprocess.run(["make", "-sj2"], cwd=artifact.path, check=True)
 
 
 def test_an_acados_for_the_wrong_machine_is_refused(tmp_path, monkeypatch):

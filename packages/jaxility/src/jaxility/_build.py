@@ -201,7 +201,8 @@ def _log_memory(log: _Log, binaries: Binaries, precision: str) -> None:
     used, budget = binaries.record.footprint, binaries.target.profile.budget
     if acados := binaries.target.acados:
         unlinked = "; compiled only, as ACADOS_TARGET_DIR names no acados for this target"
-        log("acados", f"version {acados.version}" + ("" if acados.libraries else unlinked))
+        heap = "; its heap and stack are not counted against the budget" * bool(budget.ram)
+        log("acados", f"version {acados.version}" + (heap if acados.libraries else unlinked))
     elif budget.flash is not None or used.stack is not None:
         stack = "" if used.stack is None else f", of which the stack is at most {used.stack:,}"
         log("memory", f"flash {used.flash:,} bytes; RAM {used.ram:,}{stack}; fits {budget.part}")

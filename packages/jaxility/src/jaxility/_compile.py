@@ -11,7 +11,12 @@ from jaxility.manifest._records import (
     ToolchainRecord,
 )
 from jaxility.runtime._project import Linkage, Project
-from jaxility.targets._footprint import Footprint, check_budget, firmware_footprint
+from jaxility.targets._footprint import (
+    Footprint,
+    check_budget,
+    firmware_footprint,
+    static_footprint,
+)
 from jaxility.targets._host import find_target
 from jaxility.targets._recipe import compiled, recipe_for
 from jaxility.targets._target import Target
@@ -44,7 +49,9 @@ def compile_project(
         footprint = Footprint(
             sum(len(files[name]) for name in (recipe.library, *carried)), workspace
         )
-        if target.board and recipe.programs:
+        if target.board and carried:  # acados calls through pointers, so its stack has no bound
+            footprint = static_footprint(toolchain, folder / recipe.programs["hil"])
+        elif target.board and recipe.programs:
             footprint, calls = firmware_footprint(toolchain, folder / recipe.programs["hil"])
             doubles = calls.double_arithmetic(f"{project.prefix}_feedback")
     check_budget(target, footprint.flash, footprint.ram)

@@ -9,11 +9,12 @@ LIMITS = {
     "speed": jaxility.Constraint(lambda x, u: u @ u, upper=1),
     "root": jaxility.Constraint(lambda x, u: jnp.sqrt(1 - x[0]), lower=-100),
 }
+CURVED = {"R": 0.1, "horizon": 5, "constraints": LIMITS}
 
 
 @pytest.fixture
 def controller(built):
-    return built(POINT, R=0.1, horizon=5, constraints=LIMITS).load()
+    return built(POINT, **CURVED).load()
 
 
 def test_the_status_says_whether_the_input_meets_a_curved_limit(controller):

@@ -3,7 +3,13 @@
 from collections.abc import Sequence
 
 from jaxility.manifest._records import SCRATCH_FOLDER
-from jaxility.targets._recipe import C_FLAGS, FIRMWARE_C_FLAGS, FIRMWARE_LINK_FLAGS, INCLUDE_FOLDERS
+from jaxility.targets._recipe import (
+    C_FLAGS,
+    FIRMWARE_C_FLAGS,
+    FIRMWARE_LINK_FLAGS,
+    INCLUDE_FOLDERS,
+    acados_link_flags,
+)
 from jaxility.targets._target import Target
 
 _LIBRARY = """\
@@ -52,7 +58,7 @@ BOARD ?= firmware/board.c
 MEMORY ?= firmware/memory.ld
 $(OUT)/@name@.elf: $(OUT)/lib@name@.a always
 \t$(CC) $(MACHINE) $(CFLAGS) {" ".join(FIRMWARE_LINK_FLAGS)} -Ifirmware -T$(MEMORY) \\
-\t    firmware/startup.c hil/server.c $(BOARD) lib/lib@name@.a -lm -o $@
+\t    firmware/startup.c hil/server.c $(BOARD) lib/lib@name@.a $(ACADOS) -lm -o $@
 """
 _CMAKE = """\
 # Use the controller with add_subdirectory(), then link to `@name@`.
@@ -102,7 +108,7 @@ def makefile(target: Target, sources: Sequence[str], acados: Sequence[str] | Non
 
 def _make_acados(libraries: Sequence[str]) -> str:
     includes = " ".join(f"-I{folder}" for folder in INCLUDE_FOLDERS)
-    linked = f"-Wl,--no-as-needed {' '.join(reversed(libraries))} -Wl,-rpath,'$$ORIGIN/../lib'"
+    linked = " ".join(acados_link_flags(libraries, "'$$ORIGIN/../lib'"))
     return f"override CFLAGS += -w -std=gnu99 {includes}\nACADOS = {linked}\n"
 
 

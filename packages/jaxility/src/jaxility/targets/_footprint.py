@@ -25,13 +25,18 @@ class Footprint:
     """A bound from the call graph."""
 
 
-def firmware_footprint(toolchain: Toolchain, image: Path) -> tuple[Footprint, CallGraph]:
+def static_footprint(toolchain: Toolchain, image: Path) -> Footprint:
     sizes = toolchain.run(["size", "-B", image.name], image.parent).splitlines()[1]
     text, data, bss = map(int, sizes.split()[:3])
+    return Footprint(text + data, data + bss)
+
+
+def firmware_footprint(toolchain: Toolchain, image: Path) -> tuple[Footprint, CallGraph]:
+    static = static_footprint(toolchain, image)
     listing = toolchain.run(["objdump", "-d", "--no-show-raw-insn", image.name], image.parent)
     calls = CallGraph(listing)
     stack = calls.stack("on_reset") + _EXCEPTION_FRAME + calls.stack("on_systick")
-    return Footprint(text + data, data + bss + stack, stack), calls
+    return Footprint(static.flash, static.ram + stack, stack), calls
 
 
 def with_budget(target: Target, limits: object) -> Target:

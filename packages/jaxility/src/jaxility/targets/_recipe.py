@@ -71,15 +71,7 @@ def recipe_for(
             commands.append(("cc", "-c", *flags, *stamp, str(source), "-o", output))
 
     def link(output: str, *arguments: str) -> str:
-        linked = (
-            [
-                "-Wl,--no-as-needed,--allow-shlib-undefined",
-                *reversed(acados),
-                "-Wl,-rpath,$ORIGIN/../lib",
-            ]
-            if acados
-            else []
-        )
+        linked = acados_link_flags(acados or (), "$ORIGIN/../lib")
         commands.append(("cc", *machine, *arguments, *linked, "-lm", "-o", output))
         return output
 
@@ -100,6 +92,14 @@ def recipe_for(
         role: link(f"bin/{prefix}_{role}", "-s", *own, *controller) for role, own in objects.items()
     }
     return Recipe(tuple(commands), library, programs)
+
+
+def acados_link_flags(libraries: Sequence[str], search: str) -> list[str]:
+    """Firmware takes archives. Elsewhere they are shared, and found at run time in `search`."""
+    if not libraries or libraries[0].endswith(".a"):
+        return [*reversed(libraries), "--specs=nosys.specs"] if libraries else []
+    rest = *reversed(libraries), f"-Wl,-rpath,{search}"
+    return ["-Wl,--no-as-needed,--allow-shlib-undefined", *rest]
 
 
 def _zig_flags(target: Target) -> Command:

@@ -19,7 +19,7 @@ from jaxility.backends.acados._installation import (
 from jaxility.backends.acados._ocp import NAME, Formulation, far, formulate
 from jaxility.runtime._project import Solver
 from jaxility.runtime._text import braced, literal, read_sources
-from jaxility.targets._host import this_machine, why_not_here
+from jaxility.targets._host import find_target, why_not_here
 from jaxility.targets._target import Target
 from jaxility.templates._problem import Problem
 
@@ -35,11 +35,11 @@ def generate(problem: Problem, precision: str, target: Target) -> Solver:
     files |= {f"acados/{name}": text for name, text in _render(formulation, acados).items()}
     files["config.h"] = _config(problem, formulation, acados)
 
-    here = linkage(acados, acados.root, files, this_machine().architecture)
+    here = linkage(acados, acados.root, files, find_target("host"))
     if why_not_here(target) is None:
         there = here
-    elif (root := os.environ.get("ACADOS_TARGET_DIR")) and target.system == "linux":
-        there = linkage(acados, Path(root).absolute(), files, target.architecture)
+    elif (root := os.environ.get("ACADOS_TARGET_DIR")) and target.system != "darwin":
+        there = linkage(acados, Path(root).absolute(), files, target)
     else:
         there = linkage(acados, acados.root, files, None)
 

@@ -20,12 +20,14 @@ from elftools.elf.elffile import ELFFile
 from jaxility._errors import JaxilityError
 from jaxility.runtime._project import Linkage
 from jaxility.targets._recipe import INCLUDE_FOLDERS
+from jaxility.targets._target import Target
 from jaxility.targets._toolchain import MissingToolError
 
 _INSTALL = (
     "build acados 0.6 (https://docs.acados.org/installation), set ACADOS_SOURCE_DIR to its folder, "
     "and run `pip install -e $ACADOS_SOURCE_DIR/interfaces/acados_template`"
 )
+_ARCHIVES = ("libblasfeo.a", "libhpipm.a", "libacados.a")
 _MACHINES = {"x86_64": "EM_X86_64", "aarch64": "EM_AARCH64"}
 
 
@@ -103,26 +105,28 @@ def check_renderer(acados: Installation) -> None:
 
 
 def linkage(
-    acados: Installation, root: Path, sources: Mapping[str, str], architecture: str | None
+    acados: Installation, root: Path, sources: Mapping[str, str], target: Target | None
 ) -> Linkage:
-    """What `sources` need of the acados under `root`. With no `architecture`, its headers alone."""
+    """What `sources` need of the acados under `root`. With no `target`, its headers alone."""
     libraries: dict[str, bytes] = {}
 
-    def add(name: str) -> None:
+    def add(name: str, target: Target) -> None:
         try:
             content = (root / "lib" / name).read_bytes()
-            elf = ELFFile(io.BytesIO(content))
+            elf = ELFFile(io.BytesIO(content[content.find(b"\x7fELF") :]))  # an archive's first
         except (OSError, ELFError) as error:
             raise JaxilityError(f"cannot read {root / 'lib' / name}: {error}") from None
-        if elf["e_machine"] != _MACHINES.get(architecture or ""):
-            raise JaxilityError(f"{root / 'lib' / name} is not built for {architecture}")
-        for tag in elf.get_section_by_name(".dynamic").iter_tags("DT_NEEDED"):
+        if elf["e_machine"] != _MACHINES.get(target.architecture, "EM_ARM"):
+            raise JaxilityError(f"{root / 'lib' / name} is not built for {target.architecture}")
+        dynamic = elf.get_section_by_name(".dynamic")
+        for tag in dynamic.iter_tags("DT_NEEDED") if dynamic else ():
             if (root / "lib" / tag.needed).exists() and f"lib/{tag.needed}" not in libraries:
-                add(tag.needed)
+                add(tag.needed, target)
         libraries[f"lib/{name}"] = content
 
-    if architecture:
-        add("libacados.so")
+    if target:
+        for name in _ARCHIVES if target.system == "bare-metal" else ["libacados.so"]:
+            add(name, target)
     return Linkage(acados.version, _headers(root, sources), libraries)
 
 

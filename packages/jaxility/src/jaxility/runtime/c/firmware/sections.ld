@@ -1,4 +1,4 @@
-/* Code in FLASH, data at the bottom of RAM and the stack at its top. There is no heap. */
+/* Code in FLASH, data at the bottom of RAM and the stack at its top. Only acados has a heap. */
 ENTRY(on_reset)
 
 SECTIONS
@@ -10,7 +10,7 @@ SECTIONS
     .data : ALIGN(8)
     {
         data_start = .;
-        *(.data .data.*)
+        *(.data .data.* .got .got.*)
         . = ALIGN(8);
         data_end = .;
     } > RAM AT > FLASH

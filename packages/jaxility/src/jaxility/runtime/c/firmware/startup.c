@@ -1,5 +1,6 @@
 /* Start-up for any Cortex-M with a floating-point unit, and the server's port onto it. */
 #include "../hil/port.h"
+#include "../include/controller.h"
 #include "board.h"
 
 #define REGISTER(address) (*(volatile uint32_t *)(address))
@@ -19,6 +20,7 @@ extern uint32_t data_image[], data_start[], data_end[], bss_start[], bss_end[], 
 
 static uint32_t clock_hz;
 static volatile uint32_t periods;
+static uint32_t *heap_end = bss_end;
 
 void on_reset(void) {
     COPROCESSOR_ACCESS |= 0xFu << 20;
@@ -86,9 +88,23 @@ uint64_t port_nanoseconds(void) {
 }
 
 size_t port_stack_used(void) {
-    const volatile uint32_t *word = bss_end;
+    const volatile uint32_t *word = heap_end;
     while (*word == PAINT) {
         ++word;
     }
     return (uintptr_t)stack_top - (uintptr_t)word;
 }
+
+#ifdef CTL_ACADOS
+#define STACK_ROOM (64 * 1024)
+
+/* The C library's heap, which only acados uses. It does not check for running out, so stop here. */
+void *_sbrk(ptrdiff_t bytes) {
+    uint32_t *const start = heap_end;
+    if (bytes > (intptr_t)stack_top - STACK_ROOM - (intptr_t)start) {
+        on_fault();
+    }
+    heap_end += (bytes + 3) / 4;
+    return start;
+}
+#endif
