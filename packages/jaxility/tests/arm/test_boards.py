@@ -114,7 +114,7 @@ def test_a_hung_or_garbling_target_is_an_error(built, tamper, message):
     [
         (rewritten(32, struct.pack("<d", 1.5)), "cycle 3: the target gives u[0] = 1.5 (ok)"),
         (rewritten(32, struct.pack("<d", float("nan"))), "cycle 3: the target gives u[0] = nan"),
-        (rewritten(8, b"\x04"), "(diverged) and the host"),
+        (rewritten(8, b"\x05"), "(diverged) and the host"),
     ],
 )
 def test_the_first_divergence_is_named(built, tamper, message):
