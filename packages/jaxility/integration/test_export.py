@@ -215,7 +215,8 @@ def test_only_an_untouched_export_is_replaced(made, tmp_path):
         assert path.read_bytes() == theirs
     path.write_bytes(made("onnx")[1].path.read_bytes())
     with jax.enable_x64(True):
-        export(network, ROWS[0].astype(float), out=path)
+        with_a_critic = jax.jit(lambda x: (network(x), jnp.fft.fft(x @ weights(13, 99))))
+        export(lambda x: with_a_critic(x)[0], ROWS[0].astype(float), out=path)
     assert path.read_bytes() == content
 
 

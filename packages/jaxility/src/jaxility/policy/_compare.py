@@ -34,7 +34,7 @@ def compare(
     largest, rms = float(errors.max()), float(np.sqrt(np.mean(errors[finite] ** 2)))
     allowed = _rounding(traced, points, expected) if tolerance is None else tolerance
     if (excess := errors - allowed).max() > 0:
-        k, i = np.unravel_index(excess.argmax(), excess.shape)
+        k, i = divmod(int(excess.argmax()), excess.shape[1])
         limit = "rounding explains" if tolerance is None else f"the tolerance of {tolerance:g}"
         point = ", ".join(np.array2string(x, threshold=20, separator=", ") for x in points[k])
         raise JaxilityError(

@@ -6,6 +6,7 @@ product with its weights on the right, which is the only kind that gets int8 wei
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -22,10 +23,25 @@ LONGEST_UNROLLED = 2000
 
 
 def simplify(jaxpr: Any, inputs: Sequence[jax.ShapeDtypeStruct]) -> Any:
-    interpreter = jc.Interpreter({}, default=lambda step: (_apply(step), None))
-    for _ in range(2):  # the second pass inlines the calls that the first one makes
-        jaxpr, _ = jc.trace(lambda *args, j=jaxpr: interpreter.run(j, args)[0], *inputs)
-    return jaxpr
+    """The second pass inlines the calls that the first makes, and prunes what that one inlined."""
+    return _pass(_pass(jaxpr, inputs), inputs)
+
+
+def _pass(jaxpr: Any, inputs: Sequence[jax.ShapeDtypeStruct]) -> Any:
+    """It leaves out what the results do not need, such as a critic beside the actor."""
+    program = jc.Program.of(jaxpr)
+    needed, unused = set(map(id, program.outputs)), set()
+    for eqn in reversed(program.eqns):
+        if eqn.effects or needed.intersection(map(id, eqn.outvars)):
+            needed.update(map(id, eqn.invars))
+        else:
+            unused.add(id(eqn))
+
+    def apply(step: jc.Step) -> tuple[Sequence[Any], None]:
+        return [None] * len(step.eqn.outvars) if id(step.eqn) in unused else _apply(step), None
+
+    interpreter = jc.Interpreter({}, default=apply)
+    return jc.trace(lambda *args: interpreter.run(program, args)[0], *inputs)[0]
 
 
 def _apply(step: jc.Step) -> Sequence[Any]:
@@ -69,9 +85,11 @@ def _product(step: jc.Step) -> Any:
     (result,) = avals(step.eqn.outvars)
     sides = list(zip(step.args, batched, summed, strict=True))
     swapped = _known(step.args[0])
-    left, right = reversed(sides) if swapped else sides
+    left, right = sides[::-1] if swapped else sides
 
-    def matrices(value: Any, batch: Sequence[int], inner: Sequence[int], inner_last: bool) -> Any:
+    def matrices(
+        value: Any, batch: Sequence[int], inner: Sequence[int], *, inner_last: bool
+    ) -> Any:
         value = np.asarray(value) if _known(value) else value
         free = [axis for axis in range(value.ndim) if axis not in (*batch, *inner)]
         groups = (batch, free, inner) if inner_last else (batch, inner, free)
@@ -79,7 +97,8 @@ def _product(step: jc.Step) -> Any:
         ordered = value.astype(result.dtype).transpose([axis for group in groups for axis in group])
         return ordered.reshape(sizes if batch else sizes[1:])
 
-    product = jnp.matmul(matrices(*left, True), matrices(*right, False), precision="default")
+    rows, columns = matrices(*left, inner_last=True), matrices(*right, inner_last=False)
+    product = jnp.matmul(rows, columns, precision="default")
     product = product.mT if swapped and 1 not in product.shape[-2:] else product
     return product.reshape(result.shape)
 

@@ -25,6 +25,7 @@ class Traced:
         function = find_policy(policy)
         if isinstance(function, Path):
             raise JaxilityError(f"policy must be a JAX function or 'file.py:name'; got {policy!r}")
+        self._results: Any
         given, self._arguments = _flatten(tuple(examples))
         if not given:
             raise JaxilityError("give an example of each of the policy's arguments, after it")

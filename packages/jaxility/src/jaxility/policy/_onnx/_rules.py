@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -59,13 +60,7 @@ _RENAMED = {
     "logistic": "Sigmoid",
     "lt": "Less",
 }
-RULES |= {
-    **{operator.lower(): _direct(operator) for operator in _DIRECT},
-    **{name: _direct(operator) for name, operator in _RENAMED.items()},
-    **{operator.lower(): _logical(operator) for operator in ("And", "Not", "Or", "Xor")},
-    **{f"reduce_{k.lower()}": _reduction(f"Reduce{k}") for k in ("Max", "Min", "Prod", "Sum")},
-    **dict.fromkeys(("copy", "copy_p", "optimization_barrier"), lambda op, *xs: list(xs)),
-    **dict.fromkeys(("reshard", "sharding_constraint", "stop_gradient"), lambda op, x: x),
+_SIMPLE: dict[str, Any] = {
     "argmax": _extreme("ArgMax"),
     "argmin": _extreme("ArgMin"),
     "clamp": lambda op, low, x, high: op.g("Min", op.g("Max", x, low), high),
@@ -86,6 +81,18 @@ RULES |= {
     "tile": lambda op, x: op.g("Tile", x, op.params["reps"]),
     "transpose": lambda op, x: op.g.transpose(x, op.params["permutation"]),
 }
+RULES.update(_SIMPLE)
+RULES.update({operator.lower(): _direct(operator) for operator in _DIRECT})
+RULES.update({name: _direct(operator) for name, operator in _RENAMED.items()})
+RULES.update({operator.lower(): _logical(operator) for operator in ("And", "Not", "Or", "Xor")})
+RULES.update(
+    {f"reduce_{k.lower()}": _reduction(f"Reduce{k}") for k in ("Max", "Min", "Prod", "Sum")}
+)
+
+
+@rule("copy", "optimization_barrier", "reshard", "sharding_constraint", "stop_gradient")
+def _identity(op: Op, *operands: Value) -> list[Value]:
+    return list(operands)
 
 
 @rule("max")
