@@ -10,6 +10,7 @@ import pytest
 
 import jaxility
 from jaxility import JaxilityError
+from jaxility.backends.acados._installation import find_acados
 from jaxility.bench import _race
 from jaxility.cli import main
 
@@ -26,6 +27,8 @@ def both(built, *arguments, **options):
     [*((name, None) for name in jaxility.zoo.names()), ("cartpole", "LQR"), ("arm6", "WBC")],
 )
 def test_both_back_ends_agree(built, robot, template):
+    if find_acados().legacy and robot in ("arm6", "quadruped"):
+        pytest.skip("needs acados 0.6")
     ours, theirs = map(jaxility.simulate, both(built, robot, template=template))
     assert set(theirs.status) == {"ok"}
     np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4 * np.ptp(ours.u))

@@ -82,6 +82,16 @@ def test_a_limit_passed_only_by_float32_rounding_is_met(composed):
     assert controller.step(NEAR, action=0.150001).reason == "input_outside"
 
 
+def test_a_fallback_is_smooth_from_the_input_that_was_applied(tmp_path):
+    options, composition = {"horizon": 5, "R_rate": 1e4}, Composition(hysteresis=0)
+    artifact = jaxility.build(CART, template_options=options, composition=composition, out=tmp_path)
+    controller = artifact.load()
+    assert controller.step([0, 0], action=[0.7]).path == "policy"
+    step = controller.step([0, 0], action=[np.nan])
+    assert step.path == "controller"
+    assert step.u == pytest.approx(0.7, abs=1e-3)
+
+
 def correction(u_last, x, u_controller):
     return 0.1 * jnp.tanh(x[0] + u_last - 2 * u_controller)
 
@@ -174,7 +184,6 @@ def test_a_refused_call_leaves_no_action_behind(composed):
         ({}, {"composition": None}, "needs a composition"),
         ({}, {"policy": {"w": 1}}, "Close over the weights"),
         ({}, {"policy": "net.py"}, "as in net.py:policy"),
-        ({}, {"template_options": {"R_rate": 1}}, "R_rate cannot go with"),
     ],
 )
 def test_a_bad_composition_is_refused_before_anything_is_written(

@@ -27,7 +27,6 @@ from jaxility.policy._c._program import Program
 from jaxility.policy._c._trace import trace
 from jaxility.runtime._project import Solver
 from jaxility.runtime._text import braced, initialiser, read_sources
-from jaxility.runtime._tuning import RATE_COST
 from jaxility.targets._target import Target
 from jaxility.templates import Problem
 
@@ -94,12 +93,6 @@ def compose(policy: object, composition: object, problem: ProblemRecord) -> Comp
         raise JaxilityError(
             "a policy needs a composition that says where it may act, such as "
             f"jaxility.Composition(max_deviation=5); got {composition!r}"
-        )
-    if composition.mode == "replace" and any(cost.name == RATE_COST for cost in problem.costs):
-        raise JaxilityError(
-            "R_rate cannot go with a policy that replaces the input: the controller would smooth "
-            "from its own last input, and not from the one applied. Drop R_rate, or use "
-            "mode='residual'."
         )
     found = None if policy is None else find_policy(policy)
     function, own = (None, [found]) if isinstance(found, Path) else (found, [])

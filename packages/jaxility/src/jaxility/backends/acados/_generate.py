@@ -62,6 +62,11 @@ def _render(formulation: Formulation, acados: Installation) -> dict[str, str]:
                 ocp.code_gen_options.code_export_directory = str(folder)
                 acados.template.AcadosOcpSolver.generate(ocp, verbose=False)
         except Exception as error:
+            if acados.legacy and "XFunction::jac" in str(error):
+                raise JaxilityError(
+                    "this problem needs acados 0.6: 0.2.2 takes second derivatives, and a function "
+                    "with derivative rules of its own has only first ones"
+                ) from error
             raise JaxilityError(f"acados cannot generate this problem: {error}") from error
         paths = [*folder.glob("acados_solver_*.[ch]"), *folder.glob("*/*.[ch]")]
         files = {path.relative_to(folder).as_posix(): path.read_text() for path in sorted(paths)}

@@ -84,9 +84,6 @@ def formulate(problem: Problem, acados: Installation) -> Formulation:
     linear = not terms or terms.plain_tracking
     if linear:  # the references are then not among acados's parameters
         h = ca.substitute(h, reference, ca.SX.zeros(reference.shape))
-    if acados.legacy:
-        z = ca.vertcat(state, u)
-        errors, h = (_first_order(e, ca.jacobian(e, z), z) for e in (errors, h))
 
     with acados.running():
         ocp = acados.template.AcadosOcp()
@@ -109,23 +106,14 @@ def _dynamics(
     """Runge-Kutta written out as a discrete map, which is acados's fastest form."""
     model, memory = problem.model, last_u.numel()
     own = p[: model.value.numel_in(2), :]
-    following, AB = model.sample(x, u, own)
     if acados.legacy:
-        following = _first_order(following, AB, ca.vertcat(x, u))
+        following = translate(model.in_jax, *(np.zeros(s.numel()) for s in (x, u, own)))(x, u, own)
     else:
+        following, AB = model.sample(x, u, own)
         A, B = ca.diagcat(AB[:, : problem.nx], ca.SX(memory, memory)), AB[:, problem.nx :]
         B = ca.vertcat(B, ca.SX.eye(problem.nu)[:memory, :])
         ocp.model.disc_dyn_custom_jac_ux_expr = ca.cse(ca.horzcat(B, A))
     ocp.model.disc_dyn_expr = ca.densify(ca.vertcat(following, u[:memory, :]))
-
-
-def _first_order(value: Any, jacobian: Any, z: Any) -> Any:
-    """The value, with that derivative and no second one. 0.2.2 takes no Jacobian from us, and
-    derives Hessians that it does not use, which a function with its own rules cannot give."""
-    constant = {"is_diff_in": [False], "is_diff_out": [False], "never_inline": True}
-    here = ca.Function("held", [z], [z], constant)(z)
-    value, jacobian = ca.substitute([value, jacobian], [z], [here])
-    return value + jacobian @ (z - here)
 
 
 def _cost(ocp: Any, problem: Problem, errors: Any, linear: bool) -> None:

@@ -172,6 +172,16 @@ int ctl_feedback(ctl_workspace *workspace, const double *measured, double *u) {
     return status <= CTL_MAX_ITERATIONS && first_step_violates(a) ? CTL_VIOLATED : status;
 }
 
+int ctl_set_applied_input(ctl_workspace *workspace, const double *u) {
+    adapter *a = adapter_of(workspace);
+    if (!a || !u || !all_finite(u, CTL_NU)) {
+        return refusal(a);
+    }
+    memcpy(a->applied, u, sizeof a->applied);
+    a->has_applied = true;
+    return CTL_OK;
+}
+
 int ctl_step(ctl_workspace *workspace, const double *x, double *u) {
     return ctl_feedback(workspace, x, u);
 }

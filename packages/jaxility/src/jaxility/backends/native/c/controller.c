@@ -136,6 +136,16 @@ int ctl_feedback(ctl_workspace *workspace, const real *measured, real *u) {
     return status <= CTL_MAX_ITERATIONS && first_step_violates(s) ? CTL_VIOLATED : status;
 }
 
+int ctl_set_applied_input(ctl_workspace *workspace, const real *u) {
+    solver *s = solver_of(workspace);
+    if (!s || !u || !all_finite(u, NU)) {
+        return refusal(s);
+    }
+    memcpy(s->applied, u, sizeof s->applied);
+    s->has_applied = true;
+    return CTL_OK;
+}
+
 int ctl_step(ctl_workspace *workspace, const real *x, real *u) {
     return ctl_feedback(workspace, x, u);
 }

@@ -154,6 +154,10 @@ int ctl_feedback(ctl_workspace *workspace, const ctl_real *x, ctl_real *u) {
     g->age += g->age < TOO_OLD;
     memcpy(g->u_last, g->reason == CTL_REASON_ACCEPTED ? proposed : own, sizeof g->u_last);
     memcpy(u, g->u_last, sizeof g->u_last);
+    /* A residual rides on the solver's own input, so that one is what the solver keeps smooth. */
+    if (!RESIDUAL) {
+        ctl_set_applied_input(workspace, u);
+    }
     return status;
 }
 

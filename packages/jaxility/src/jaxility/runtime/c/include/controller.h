@@ -93,6 +93,10 @@ int ctl_prepare(ctl_workspace *workspace);
 /* Finish the step, preparing first if that is still to do. */
 int ctl_feedback(ctl_workspace *workspace, const ctl_real *x, ctl_real *u);
 
+/* Say that the machine was given `u`, and not the input last returned. The next step's cost on the
+ * input's rate counts from there. */
+int ctl_set_applied_input(ctl_workspace *workspace, const ctl_real *u);
+
 /* Settings: each holds until it is set again -------------------------------------------------- */
 
 #define CTL_ALL_STAGES (-1)
