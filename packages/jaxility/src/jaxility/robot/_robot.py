@@ -3,6 +3,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any
 
+import jax
 import jax.numpy as jnp
 from jax import lax
 from numpy.typing import ArrayLike
@@ -11,6 +12,7 @@ from jaxility import _checks
 from jaxility._checks import Array
 from jaxility._errors import JaxilityError
 from jaxility._files import PathLike, as_path
+from jaxility._names import unknown
 from jaxility.manifest._records import Origin as Origin
 
 if TYPE_CHECKING:
@@ -94,6 +96,27 @@ class Robot:
 
     def __repr__(self) -> str:
         return f"<Robot {self.name!r}: nx={self.nx}, nu={self.nu}, dt={self.dt}>"
+
+    def step(self, x: Any, u: Any, params: Mapping[str, Any] | None = None) -> jax.Array:
+        """The state one sample later, as a JAX function. No limit is applied.
+
+        `params` replaces some or all of the defaults, and may be traced.
+        """
+        defaults, given = self.params or {}, params or {}
+        for name in given.keys() - defaults.keys():
+            raise unknown("parameter", name, list(defaults))
+        values = {"x": x, "u": u} | {
+            f"parameter {n!r}": given.get(n, v) for n, v in defaults.items()
+        }
+        shapes = [(self.nx,), (self.nu,), *(v.shape for v in defaults.values())]
+        arrays = [jnp.asarray(value) for value in values.values()]
+        for what, array, shape in zip(values, arrays, shapes, strict=True):
+            if array.shape != shape:
+                raise JaxilityError(f"{what} must have shape {shape}; got {array.shape}")
+        dtype = jnp.result_type(float, *arrays[:2])
+        x, u, *rest = (array.astype(dtype).ravel() for array in arrays)
+        following: jax.Array = sample_map(self)(x, u, jnp.concatenate([x[:0], *rest]))
+        return following
 
     @staticmethod
     def from_file(
