@@ -1,5 +1,6 @@
 """Checks beyond `uv run pytest`. List them with `uv run nox -l`."""
 
+import tomllib
 from pathlib import Path
 
 import nox
@@ -8,6 +9,7 @@ nox.options.default_venv_backend = "uv"
 nox.options.reuse_venv = "yes"
 
 PACKAGES = sorted(path.parent for path in Path("packages").glob("*/pyproject.toml"))
+OLDEST_JAX, NEWEST_JAX = {"jaxpr-core": "0.9", "jaxility": "0.9"}, "0.12"
 JAXILITY = (
     "-e",
     "packages/jaxpr-core",
@@ -17,7 +19,6 @@ JAXILITY = (
     "pytest-xdist",
 )
 NETWORKS = ("-e", "packages/jixp", "equinox", "flax")
-BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}  # for sessions that start Python many times
 INTEGRATION = "packages/jaxility/integration"
 
 
@@ -37,19 +38,43 @@ def types(session: nox.Session) -> None:
     session.run("mypy", *(str(package / "src") for package in PACKAGES))
 
 
-@nox.session(venv_backend="none")
-@nox.parametrize("package", [nox.param(package, id=package.name) for package in PACKAGES])
-def tests(session: nox.Session, package: Path) -> None:
-    """One package's tests."""
-    session.run("pytest", str(package), *session.posargs)
-
-
 @nox.session
-@nox.parametrize("jax", ["0.9", "0.11"])
-def older_jax(session: nox.Session, jax: str) -> None:
-    """The two packages that support older JAX, on it."""
-    session.install(*JAXILITY, f"jax=={jax}.*", "equinox", "hypothesis", "securesystemslib")
-    session.run("pytest", *(session.posargs or ("packages/jaxpr-core", "packages/jaxility")))
+@nox.parametrize(
+    ("package", "jax"),
+    [
+        nox.param(package.name, jax, id=f"{package.name}-{age}")
+        for package in PACKAGES
+        for age, jax in (("oldest", OLDEST_JAX.get(package.name, "0.11")), ("newest", NEWEST_JAX))
+    ],
+)
+def tests(session: nox.Session, package: str, jax: str) -> None:
+    """One package's tests, without the other tools, on the oldest or newest JAX that it takes."""
+    extra = {"jaxility": "[robots]", "jixp": "[check]"}.get(package, "")
+    own = "-e", "packages/jaxpr-core", "-e", f"packages/{package}{extra}"
+    session.install(*own, "--group", "test", f"jax=={jax}.*")
+    session.run("pytest", *(session.posargs or [f"packages/{package}"]))
+
+
+@nox.session(venv_backend="none")
+def cross(session: nox.Session) -> None:
+    """What crosses packages: the tools on one another, the dependency rules, the docs, the tour."""
+    session.run("pytest", "tests", *session.posargs)
+
+
+@nox.session(venv_backend="none")
+def packaging(session: nox.Session) -> None:
+    """Each package, as last committed, built and installed alone with pip and with uv."""
+    session.run("pytest", "--dist=load", "tests/integration/test_packaging.py", *session.posargs)
+
+
+@nox.session(venv_backend="none", default=False)
+def release(session: nox.Session) -> None:
+    """The sdist and wheel for a tag, into dist/: `nox -s release -- taxpr-v0.1.0`."""
+    projects = (tomllib.loads((p / "pyproject.toml").read_text())["project"] for p in PACKAGES)
+    tags = {f"{project['name']}-v{project['version']}": project["name"] for project in projects}
+    if len(session.posargs) != 1 or session.posargs[0] not in tags:
+        session.error(f"expected one of {', '.join(tags)}; got {session.posargs}")
+    session.run("uv", "build", "--package", tags[session.posargs[0]], "--out-dir", "dist")
 
 
 @nox.session
@@ -74,7 +99,7 @@ def export(session: nox.Session) -> None:
     session.install(*JAXILITY, *NETWORKS, "-e", "packages/jaxility[onnx,litert,vela]")
     page = "tests/test_docs.py::test_the_examples_run[docs/jaxility/export.md]"
     arguments = "-n0", f"{INTEGRATION}/test_export.py", page, "-k", "not pte", *session.posargs
-    session.run("pytest", *arguments, env={"WITH_EXTRAS": "1", **BYTECODE})
+    session.run("pytest", *arguments, env={"WITH_EXTRAS": "1"})
 
 
 @nox.session
@@ -82,14 +107,14 @@ def executorch(session: nox.Session) -> None:
     """Policies in ExecuTorch. Installs PyTorch: about 6 GB."""
     session.install(*JAXILITY, *NETWORKS, "-e", "packages/jaxility[executorch]")
     arguments = "-n0", f"{INTEGRATION}/test_export.py", "-k", "pte", *session.posargs
-    session.run("pytest", *arguments, env=BYTECODE)
+    session.run("pytest", *arguments)
 
 
 @nox.session
 def mcp(session: nox.Session) -> None:
     """A real client against `jaxility mcp`, over stdio."""
     session.install(*JAXILITY, "-e", "packages/jaxility[mcp]")
-    session.run("pytest", "-n0", f"{INTEGRATION}/test_mcp.py", *session.posargs, env=BYTECODE)
+    session.run("pytest", "-n0", f"{INTEGRATION}/test_mcp.py", *session.posargs)
 
 
 @nox.session

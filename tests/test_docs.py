@@ -22,16 +22,11 @@ def name(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
-def test_the_examples_run(page, tmp_path, pytestconfig):
+def test_the_examples_run(page, tmp_path):
     if name(page) in NEED_EXTRAS and not os.environ.get("WITH_EXTRAS"):
         pytest.skip(f"`nox -s {NEED_EXTRAS[name(page)]}` runs this page")
-    (tmp_path / "home").mkdir()
-    (tmp_path / "home/cache").symlink_to(pytestconfig.cache.mkdir("jaxility"))
     (tmp_path / "page.py").write_text("\n".join(examples(page)), "utf-8")
-    environment = os.environ | {"JAXILITY_HOME": str(tmp_path / "home")}
-    done = subprocess.run(
-        [sys.executable, "page.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
+    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -3,7 +3,6 @@
 uv run python examples/tour/tour.py
 """
 
-import shutil
 from pathlib import Path
 
 import jax
@@ -90,11 +89,11 @@ artifact = jaxility.build(
 jaxility.verify(artifact.path, policy=trained)
 print(f"jaxility  built and verified {OUT / 'controller'}")
 
-if shutil.which("qemu-aarch64"):
+try:
     hil = jaxility.run_hil(artifact)
     assert hil.passed, hil.divergence
     run, where = hil.simulation, hil.where
-else:
+except jaxility.MissingToolError:
     run, where = jaxility.simulate(artifact), "this machine"
 assert run.ok
 print(

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import jaxility
-from jaxility.targets._toolchain import MissingToolError
+from jaxility._errors import MissingToolError
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from jaxility._errors import JaxilityError, ModelWarning, VerificationError
+from jaxility._errors import JaxilityError, MissingToolError, ModelWarning, VerificationError
 
 if TYPE_CHECKING:
     from jaxility import compose, lowering, manifest, policy, targets, templates, zoo
@@ -31,6 +31,7 @@ __all__ = [
     "Cost",
     "HilResult",
     "JaxilityError",
+    "MissingToolError",
     "ModelWarning",
     "Plan",
     "Robot",

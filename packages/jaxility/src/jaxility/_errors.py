@@ -2,6 +2,17 @@ class JaxilityError(Exception):
     """The base of every error that jaxility raises for bad input or a failed check."""
 
 
+class MissingToolError(JaxilityError):
+    """A program is not installed. The message ends with the command that installs it."""
+
+    def __init__(self, need: str, install: str) -> None:
+        super().__init__(need, install)
+        self.need, self.install = need, install
+
+    def __str__(self) -> str:
+        return f"{self.need}, which is not installed. Install it with: {self.install}"
+
+
 class ModelWarning(UserWarning):
     """The controller's model leaves out, or cannot follow, something about the robot."""
 

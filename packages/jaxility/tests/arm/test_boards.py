@@ -17,9 +17,9 @@ import pytest
 
 import jaxility
 from jaxility import JaxilityError
+from jaxility._errors import MissingToolError
 from jaxility.targets import CORTEX_M4
 from jaxility.targets._emulator import emulator
-from jaxility.targets._toolchain import MissingToolError
 
 SHORT = jaxility.Scenario([0, 0.1, 0, 0], 8)
 STEP = 6

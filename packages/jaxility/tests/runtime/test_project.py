@@ -12,7 +12,7 @@ import pytest
 
 import jaxility
 from jaxility import Robot
-from jaxility.targets._toolchain import MissingToolError
+from jaxility._errors import MissingToolError
 
 from ..solver.test_general_problems import OPTIONS, ROBOT
 

@@ -3,10 +3,10 @@
 import shutil
 from pathlib import Path
 
-from jaxility._errors import JaxilityError
+from jaxility._errors import JaxilityError, MissingToolError
 from jaxility.targets._host import this_machine
 from jaxility.targets._target import Target
-from jaxility.targets._toolchain import MissingToolError, install_command
+from jaxility.targets._toolchain import install_command
 
 _ARM64_ROOTS = (Path("/usr/aarch64-linux-gnu"), Path("/usr/aarch64-linux-gnu/sys-root"), Path("/"))
 

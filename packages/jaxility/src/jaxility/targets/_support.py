@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from jaxility._errors import JaxilityError
+from jaxility._errors import JaxilityError, MissingToolError
 from jaxility.targets._emulator import describe_emulator, emulator
 from jaxility.targets._host import find_target, why_not_here
 from jaxility.targets._target import Target
-from jaxility.targets._toolchain import MissingToolError, find_toolchain
+from jaxility.targets._toolchain import find_toolchain
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from jaxility._errors import JaxilityError
+from jaxility._errors import JaxilityError, MissingToolError
 from jaxility._home import cache_folder
 from jaxility._names import choose
 from jaxility.targets._host import this_machine
@@ -26,17 +26,6 @@ _DEBIAN_PACKAGES = {
     "aarch64": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
     "x86_64": "gcc-x86-64-linux-gnu",
 }
-
-
-class MissingToolError(JaxilityError):
-    """A program is not installed. The message ends with the command that installs it."""
-
-    def __init__(self, need: str, install: str) -> None:
-        super().__init__(need, install)
-        self.need, self.install = need, install
-
-    def __str__(self) -> str:
-        return f"{self.need}, which is not installed. Install it with: {self.install}"
 
 
 def install_command(debian: str, homebrew: str) -> str:

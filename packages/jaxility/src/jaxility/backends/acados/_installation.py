@@ -17,11 +17,10 @@ from unittest import mock
 from elftools.common.exceptions import ELFError
 from elftools.elf.elffile import ELFFile
 
-from jaxility._errors import JaxilityError
+from jaxility._errors import JaxilityError, MissingToolError
 from jaxility.runtime._project import Linkage
 from jaxility.targets._recipe import INCLUDE_FOLDERS
 from jaxility.targets._target import Target
-from jaxility.targets._toolchain import MissingToolError
 
 _INSTALL = (
     "build acados 0.6 (https://docs.acados.org/installation), set ACADOS_SOURCE_DIR to its folder, "

@@ -1,20 +1,8 @@
-"""Every Python block of a page runs, in order, and so does the example."""
-
 import linecache
-import re
 import runpy
 from pathlib import Path
 
-import pytest
-
 ROOT = Path(__file__).parents[3]
-
-
-@pytest.mark.parametrize("page", ["packages/taxpr/README.md", "docs/taxpr/guide.md"])
-def test_the_examples_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec(compile("\n".join(blocks), page, "exec"), {"__name__": "example"})
 
 
 def test_the_example_locates_a_backward_nan_in_a_scanned_model(capsys):

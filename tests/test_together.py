@@ -1,0 +1,90 @@
+"""Each tool on what the others make."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jaxtyping import Array, Float
+
+import dextiny as dx
+import jaxility
+import jixp
+import taxpr
+from ironwood import vectorize
+
+RNG = np.random.default_rng(0)
+WEIGHT, BATCH = (RNG.normal(size=shape).astype(np.float32) for shape in ((4, 3), (5, 4)))
+
+
+def pendulum(tag):
+    def dynamics(x, u):
+        torque = tag(9.81 * jnp.sin(x[0]), name="gravity") + u[0]
+        return jax.jit(lambda rate: tag(rate, name="rate"))(jnp.array([x[1], torque]))
+
+    return dynamics
+
+
+def untagged(value, **_):
+    return value
+
+
+def layer(x: Float[Array, "*batch 4"], weight: Float[Array, "4 3"]) -> Float[Array, "*batch"]:
+    return taxpr.tag(jnp.tanh(x @ weight), name="hidden").sum()
+
+
+def test_tags_in_dynamics_and_policies_leave_no_trace_in_the_c(tmp_path):
+    def build(tag):
+        return jaxility.build(
+            jaxility.Robot("pendulum", pendulum(tag), nx=2, nu=1, dt=0.02),
+            template_options={"horizon": 3},
+            policy=lambda x: tag(jnp.tanh(x @ WEIGHT[:2]), name="hidden") @ WEIGHT[2:3].T,
+            composition=jaxility.Composition(max_deviation=1),
+            out=tmp_path / tag.__name__,
+        )
+
+    tagged, plain = build(taxpr.tag), build(untagged)
+    for source in (plain.path / "src").iterdir():
+        assert (tagged.path / "src" / source.name).read_text() == source.read_text()
+    assert tagged.binary == plain.binary
+
+
+def test_a_patched_model_lowers_with_its_patch():
+    weightless = taxpr.patch(pendulum(taxpr.tag), {"gravity": 0.0})
+    lowered = jaxility.lowering.translate(weightless, np.zeros(2), np.zeros(1))
+    np.testing.assert_array_equal(lowered([1, 2], [3]).full().ravel(), [2, 3])
+
+
+@pytest.mark.parametrize("chunk_size", [None, 5])
+def test_tags_survive_vectorize(chunk_size):
+    batched = vectorize(layer, chunk_size=chunk_size)
+    hidden = taxpr.collect(batched)(BATCH, WEIGHT)[1]["hidden"]
+    np.testing.assert_allclose(hidden.reshape(5, 3), np.tanh(BATCH @ WEIGHT), atol=1e-5)
+    doubled = taxpr.patch(batched, {"hidden": lambda h: 2 * h})(BATCH, WEIGHT)
+    np.testing.assert_allclose(doubled, 2 * np.tanh(BATCH @ WEIGHT).sum(1), atol=1e-5)
+
+
+def test_a_vectorised_function_lowers_to_casadi():
+    lowered = jaxility.lowering.translate(lambda x: vectorize(layer)(x, WEIGHT), BATCH)
+    expected = np.tanh(BATCH.astype(float) @ WEIGHT).sum(1)
+    np.testing.assert_allclose(lowered(BATCH.astype(float)).full().ravel(), expected, atol=1e-12)
+
+
+@pytest.mark.parametrize(("activation", "matches"), [(jnp.tanh, True), (jnp.sin, False)])
+class TestDextinyVerifies:
+    def hidden(self, shape, activation):
+        x, weight = dx.AbstractArray(shape), dx.AbstractArray("4 3")
+        return x.operate(jnp.matmul, weight).operate(activation)
+
+    def test_a_tagged_function(self, activation, matches):
+        contract = self.hidden("4", activation).operate(jnp.sum).compile()
+        assert bool(contract.verify(lambda x: layer(x, WEIGHT))) == matches
+
+    def test_a_vectorised_function(self, activation, matches):
+        contract = self.hidden("5 4", activation).operate(lambda h: h.sum(1)).compile()
+        assert bool(contract.verify(lambda x: vectorize(layer)(x, WEIGHT))) == matches
+
+    def test_a_generated_function(self, activation, matches):
+        model = jixp.compile_source("(define net (mlp 4 [3] 2 #:activation tanh))").module()
+        params = jax.eval_shape(model.init_net, jax.random.key(0))
+        contract = self.hidden("5 4", activation).operate(jnp.matmul, dx.AbstractArray("3 2"))
+        assert bool(contract.compile().verify(lambda x, p: model.net(p, x), params)) == matches
