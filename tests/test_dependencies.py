@@ -48,7 +48,7 @@ def test_no_package_depends_on_a_tool(package):
     assert not [(f.name, name) for f, name in imports(package) if name.split(".")[0] in others]
 
 
-@pytest.mark.parametrize("package", sorted(TOOLS))
+@pytest.mark.parametrize("package", sorted(TOOLS | {"jaxpr-core"}))
 def test_only_the_core_knows_the_inside_of_jax(package):
     found = [(file, name) for file, name in imports(package) if name.startswith("jax._src")]
     for file, node in nodes(package):
@@ -58,7 +58,7 @@ def test_only_the_core_knows_the_inside_of_jax(package):
             key = node.slice
             if isinstance(key, ast.Constant) and LAYOUT.fullmatch(str(key.value)):
                 found.append((file, key.value))
-    assert not found
+    assert bool(found) == (package == "jaxpr-core"), found
 
 
 @pytest.mark.parametrize("package", sorted(TOOLS | {"jaxpr-core"}))
@@ -76,9 +76,8 @@ def test_the_range_of_jax():
 
 
 def test_jixp_compiles_with_the_standard_library_alone():
-    code = (
-        "import jixp; p = jixp.compile_source('(define f (mlp 2 [] 1))'); p.python(); p.explorer()"
-    )
+    code = "import jixp; p = jixp.compile_source('(define f (mlp 2 [] 1))')"
+    code += "; p.python(), p.explorer()"
     assert project("jixp")["dependencies"] == []
     assert loaded_by(code) - loaded_by("") - sys.stdlib_module_names == {"jixp"}
 
