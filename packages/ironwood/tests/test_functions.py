@@ -75,6 +75,9 @@ def test_arguments_bound_before_decoration_are_mapped():
     for bound in (functools.partial(dot, X), Plain(X).dot, Plain(X), Module(X).dot, Module(X)):
         for f in (vectorize(bound), jax.jit(vectorize(bound, chunk_size=2))):
             assert_allclose(f(X), [row @ row for row in X])
+    for bound in (functools.partial(dot, X), Plain(X).dot):
+        with pytest.raises(IronwoodError, match="Vectorise inside the wrapper"):
+            vectorize(jax.jit(bound))
 
 
 @vectorize

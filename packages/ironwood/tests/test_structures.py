@@ -162,6 +162,18 @@ def test_post_init_runs_once_and_its_attributes_are_kept():
         assert_allclose(g(scaled), 2 * (X[:, 0] + X.sum(1) + 1 + X[:, 2]))
 
 
+def test_an_undeclared_array_beside_a_batch_is_refused():
+    @dataclass
+    class Normed:
+        x: Rows
+
+        def __post_init__(self):
+            self.norm = jnp.linalg.norm(self.x, axis=-1)
+
+    with pytest.raises(IronwoodError, match=r"`s\.norm` holds an array but is not a field"):
+        vectorize(lambda s: s.x / s.norm)(Normed(X))
+
+
 def test_a_lookalike_with_no_batch_is_refused():
     @dataclass
     class Cases:

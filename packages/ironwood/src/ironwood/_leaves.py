@@ -115,6 +115,8 @@ class Walk:
             raise _mismatch(path, value, options)
         if record:
             _dataclasses.register(cls)
+            if not self._result and any(map(_has_prefix, found)):
+                _require_declared(value, node, path)
             if batched or (self._result and any(map(_has_prefix, found))):
                 for leaf in found:
                     leaf.kept_by = leaf.kept_by or cls
@@ -232,6 +234,21 @@ def _require_readable(path: str, options: list[Spec]) -> None:
                 f"the annotation of `{path}`, {option.text!r}, cannot be evaluated "
                 f"({option.reason}), so it is unknown whether its arrays are mapped. Define or "
                 f"import its names at module level, outside `if TYPE_CHECKING`."
+            )
+
+
+def _require_declared(record: Any, node: _Node, path: str) -> None:
+    """`__post_init__` may have computed an array from the whole batch, or from none of it."""
+    cls: type = type(record)
+    if not dataclasses.is_dataclass(cls):
+        return
+    declared = {field.name for field in dataclasses.fields(cls)}
+    for name, label, child in node.children:
+        if name not in declared and any(_is_array(a) and a.ndim for a in jax.tree.leaves(child)):
+            raise IronwoodError(
+                f"`{path}{label}` holds an array but is not a field of {cls.__name__}, so it is "
+                f"unknown whether it is mapped. Declare it, with `*batch` if it is, as in "
+                f'`{name}: Float[Array, "*batch"] = field(init=False)`.'
             )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 import operator
 import types
 from collections.abc import Callable
@@ -61,7 +62,23 @@ def vectorize(
         return functools.partial(decorate(function.func), *function.args, **function.keywords)
     if method := _method_of_batch(function):
         return types.MethodType(decorate(method.__func__), method.__self__)
+    if _hides_batch(function):
+        raise IronwoodError(
+            f"{function!r} wraps a callable that has mapped arguments bound, and each case would "
+            f"get all of them. Vectorise inside the wrapper, as in `jit(vectorize(state.step))`."
+        )
     return Vectorized(function, shard_axis, chunk_size)
+
+
+def _hides_batch(function: Any) -> bool:
+    inner = inspect.unwrap(function, stop=lambda f: isinstance(f, types.MethodType))
+    if inner is function:
+        return False
+    if isinstance(inner, functools.partial):
+        specs = list(Body(inner.func).parameters.values())[: len(inner.args)]
+        specs += [Record(type(argument)) for argument in inner.args]
+        return any(map(declares_batch, specs))
+    return _method_of_batch(inner) is not None
 
 
 def _method_of_batch(function: Any) -> Any:
