@@ -4,6 +4,7 @@ installation, run this file with pytest."""
 import json
 import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -106,6 +107,28 @@ def test_a_curved_limit_is_reported_alike(built):
     assert set(statuses[1]) == {"violated", "ok"}
 
 
+@pytest.mark.parametrize("scale", [1e-8, 1e5])
+def test_the_scale_of_the_cost_makes_no_difference(built, scale):
+    inputs = []
+    for artifact in both(built):
+        controller, Q = artifact.load(), scale * np.array([2000, 2000, 0.02, 0.02])
+        controller.set_weights(Q=Q, Q_terminal=Q, R=scale * 0.02)
+        controller.set_bounds(u_min=-20)
+        steps = [controller.step([0, angle, 0, 0]) for angle in (0.1, 0.05, -0.1)]
+        assert {step.status for step in steps} == {"ok"}
+        inputs.append([controller.plan().u, *(step.u[None] for step in steps)])
+    np.testing.assert_allclose(*map(np.vstack, inputs), atol=1e-3)
+
+
+def test_what_acados_prints_stays_out_of_the_json(tmp_path):
+    (tmp_path / "o.toml").write_text("x_max = 1\n[scenario]\nx0 = [0, 0, 50, 0]\nsteps = 3")
+    command = ["simulate", "cartpole", "--backend", "acados", "--options", "o.toml", "--json"]
+    done = subprocess.run(
+        [sys.executable, "-m", "jaxility", *command], cwd=tmp_path, capture_output=True
+    )
+    assert "qp_failed" in json.loads(done.stdout)["status"]
+
+
 def test_failures_give_a_status_and_a_safe_input(built):
     controller = built(backend="acados").load()
     for x, statuses in (
@@ -151,6 +174,9 @@ def test_an_acados_built_for_the_target_is_linked(target, tmp_path, monkeypatch)
     assert jaxility.run_hil(artifact).passed
     jaxility.verify(artifact.path, rebuild=True)
     subprocess.run(["make", "-sj2"], cwd=artifact.path, check=True)
+    if target == "cortex-m7":
+        with pytest.raises(JaxilityError, match="instructions that cortex-m4 lacks"):
+            jaxility.build("cartpole", backend="acados", target="cortex-m4", out=tmp_path / "m4")
 
 
 def test_an_acados_for_the_wrong_machine_is_refused(tmp_path, monkeypatch):
@@ -183,6 +209,8 @@ def test_the_race_reports_both_sides_or_refuses(built, capsys, monkeypatch):
     assert result["peer"]["version"].startswith(("0.2.2", "0.6"))
     assert all(0 < side["median_us"] <= side["worst_us"] for side in (result, result["peer"]))
 
+    with pytest.raises(JaxilityError, match="one real-time iteration"):
+        jaxility.benchmark(built(iterations=100), vs="acados")
     monkeypatch.setattr(_race, "build_peer", lambda _: built(backend="acados", R=0.03))
     with pytest.raises(JaxilityError, match="the race is void"):
         jaxility.benchmark(built(), vs="acados")

@@ -1,8 +1,11 @@
 """From a project to its binaries, measured and within the target's budget."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+from jaxility._errors import JaxilityError
 from jaxility.manifest._records import (
     AcadosRecord,
     BinariesRecord,
@@ -50,6 +53,7 @@ def compile_project(
             sum(len(files[name]) for name in (recipe.library, *carried)), workspace
         )
         if target.board and carried:  # acados calls through pointers, so its stack has no bound
+            _require_same_processor(toolchain, folder, recipe.programs["hil"], target)
             footprint = static_footprint(toolchain, folder / recipe.programs["hil"])
         elif target.board and recipe.programs:
             footprint, calls = firmware_footprint(toolchain, folder / recipe.programs["hil"])
@@ -72,6 +76,20 @@ def compile_project(
     )
     how = TargetRecord(profile=target, toolchain=used, commands=recipe.commands, acados=acados)
     return Binaries(how, record, files, tuple(doubles))
+
+
+def _require_same_processor(toolchain: Toolchain, folder: Path, image: str, target: Target) -> None:
+    """The linker quietly raises an image's needs to those of its most demanding part."""
+
+    def needs(file: str) -> set[str]:
+        listing = toolchain.run(["readelf", "-A", file], folder)
+        return set(re.findall(r"Tag_(?:CPU_arch|FP_arch|MVE_arch|ABI_HardFP_use): .*", listing))
+
+    if (whole := needs(image)) != (own := needs("src_about.o")):
+        raise JaxilityError(
+            f"the acados in ACADOS_TARGET_DIR uses instructions that {target.name} lacks "
+            f"({'; '.join(sorted(whole - own))}). Build it with {' '.join(target.gcc_flags)}."
+        )
 
 
 def compile_for_host(project: Project, source_hash: str, linkage: Linkage | None) -> list[bytes]:

@@ -36,3 +36,11 @@ def test_a_constraint_that_turns_nan_is_violated(controller):
     step = controller.step([0.9, 0], x_ref=[3, 0])
     assert 0.9 + 0.1 * step.u[0] > 1
     assert step.status == "violated"
+
+
+def test_a_bound_that_float32_only_nearly_meets_is_not_ok(built):
+    slow = jaxility.Robot(
+        "slow", lambda x, u: x + 0.1 * jnp.array([x[1], u[0]]), nx=2, nu=1, dt=0.1, discrete=True
+    )
+    controller = built(slow, x_max=[1, np.inf], horizon=8, precision="float32").load()
+    assert controller.step([1.003, 0]).status in ("violated", "infeasible")

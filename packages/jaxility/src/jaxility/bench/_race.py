@@ -29,6 +29,8 @@ class Peer:
     version: str
     settings: str
     """The fastest, by median, of those whose controls agree with ours."""
+    worst_settings: str
+    """The same, by worst step. The two worst times are from these."""
     median_us: float
     worst_us: float
     feedback_median_us: float
@@ -44,6 +46,11 @@ def race(
     problem = artifact.manifest.problem
     if problem.backend != "native" or site.emulator or site.serial:
         raise JaxilityError("a race needs a native build, and real hardware that runs Linux")
+    if problem.precision != "float64" or problem.iterations > 1:
+        raise JaxilityError(
+            "a race is of one real-time iteration in float64: acados has no float32, and its SQP "
+            "stops by another rule than ours"
+        )
     rival = build_peer(artifact)
     horizon = problem.horizon
     blocks = sorted({horizon, *(max(horizon // size, 1) for size in (2, 3, 4, 5, 10, horizon))})
@@ -56,15 +63,14 @@ def race(
         def attempt(tuning: Tuning) -> list[TimedStep]:
             return theirs.run(inputs, restart=True, tuning=tuning)
 
-        differences, medians = {}, {}
+        differences, medians, worsts = {}, {}, {}
         for tuning in itertools.product(blocks, range(len(_MODES)), (0, 2)):
             steps = attempt(tuning)
             gaps = np.abs([step.u for step in steps] - controls) / np.where(span > 0, span, 1)
             differences[tuning] = float(gaps.max())
-            if gaps.max() <= TOLERANCE and all(s.status in ("ok", "max_iterations") for s in steps):
-                medians[tuning] = np.median(
-                    _times([steps, attempt(tuning), attempt(tuning)]).sum(1)
-                )
+            if gaps.max() <= TOLERANCE and all(step.status == "ok" for step in steps):
+                totals = _times([steps, attempt(tuning), attempt(tuning)]).sum(1)
+                medians[tuning], worsts[tuning] = np.median(totals), totals.max()
         if not medians:
             raise JaxilityError(
                 "the race is void: under no setting does acados solve every step with controls "
@@ -73,7 +79,11 @@ def race(
             )
 
         # The choice is noisy, so the best few all run in the final, and the best of them counts.
-        finalists = sorted(medians, key=medians.__getitem__)[:_FINALISTS]
+        finalists = {
+            tuning
+            for figures in (medians, worsts)
+            for tuning in sorted(figures, key=figures.__getitem__)[:_FINALISTS]
+        }
         own: Passes = []
         passes: dict[Tuning, Passes] = {tuning: [] for tuning in finalists}
         for _ in range(repeats):
@@ -81,19 +91,26 @@ def race(
             for tuning in finalists:
                 passes[tuning].append(attempt(tuning))
 
-    best = min(finalists, key=lambda tuning: float(np.median(_times(passes[tuning]).sum(1))))
-    times, record = _times(passes[best]), rival.manifest.target.acados
+    times = {tuning: _times(passes[tuning]) for tuning in finalists}
+    usual = min(times, key=lambda tuning: float(np.median(times[tuning].sum(1))))
+    steady = min(times, key=lambda tuning: float(times[tuning].sum(1).max()))
+    record = rival.manifest.target.acados
     assert record is not None
     return own, Peer(
         name="acados",
         version=record.version,
-        settings=f"cond_N={best[0]}, {_MODES[best[1]]}, warm_start={best[2]}",
-        median_us=round(float(np.median(times.sum(1))), 3),
-        worst_us=round(float(times.sum(1).max()), 3),
-        feedback_median_us=round(float(np.median(times[:, 1])), 3),
-        feedback_worst_us=round(float(times[:, 1].max()), 3),
-        difference=differences[best],
+        settings=_describe(usual),
+        worst_settings=_describe(steady),
+        median_us=round(float(np.median(times[usual].sum(1))), 3),
+        worst_us=round(float(times[steady].sum(1).max()), 3),
+        feedback_median_us=round(float(np.median(times[usual][:, 1])), 3),
+        feedback_worst_us=round(float(times[steady][:, 1].max()), 3),
+        difference=max(differences[usual], differences[steady]),
     )
+
+
+def _describe(tuning: Tuning) -> str:
+    return f"cond_N={tuning[0]}, {_MODES[tuning[1]]}, warm_start={tuning[2]}"
 
 
 def _times(passes: Passes) -> Array:

@@ -211,5 +211,6 @@ def _peer_rows(result: Benchmark) -> list[tuple[str, str]]:
     return [
         (peer.name, f"{peer.version}, {peer.settings}; controls agree to {peer.difference:.0e}"),
         ("its step", f"median {peer.median_us:,.2f}, worst {peer.worst_us:,.2f} µs"),
+        ("that worst", f"is under {peer.worst_settings}"),
         ("speed-up", f"median {median:.1f}×, worst {worst:.1f}×"),
     ]

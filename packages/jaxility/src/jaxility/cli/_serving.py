@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib.util
-import sys
 from argparse import Namespace
 
 from jaxility._errors import JaxilityError
@@ -17,8 +16,7 @@ def mcp(options: Namespace) -> Report:
     if not importlib.util.find_spec("fastmcp"):
         raise JaxilityError("the server needs the `mcp` extra: pip install fastmcp")
     folder = Folder(root.resolve(), options.allow_python)
-    # The protocol takes the real standard output, which every other command is kept from.
-    with contextlib.chdir(folder.root), contextlib.redirect_stdout(sys.__stdout__):
+    with contextlib.chdir(folder.root):
         from jaxility.mcp._server import serve
 
         serve(folder)

@@ -41,7 +41,7 @@ class Toolchain:
     program: str
 
     def run(self, command: Sequence[str], folder: Path) -> str:
-        """Run `cc`, `ar`, `size` or `objdump`, as the command's first word says."""
+        """Run `cc`, `ar`, `size`, `readelf` or `objdump`, as the command's first word says."""
         tool, *arguments = command
         if self.name == "zig":
             program = [self.program, tool]

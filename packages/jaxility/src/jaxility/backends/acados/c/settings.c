@@ -121,6 +121,15 @@ int ctl_set_constraint_penalties(ctl_workspace *workspace, const double *l1, con
     return set_penalties(adapter_of(workspace), ON_ROWS, CTL_NH, l1, l2, BUILT.h_l1);
 }
 
+/* HPIPM's tolerances are absolute, so bring the largest weight into the range that they suit. */
+static double cost_scale(const adapter *a) {
+    double largest = DBL_MIN;
+    for (int i = 0; i < ERRORS; ++i) {
+        largest = fmax(largest, fmax(a->W[0][i * ERRORS + i] * CTL_DT, a->W[1][i * ERRORS + i]));
+    }
+    return fmin(fmax(largest, 10), 1e4) / largest;
+}
+
 /* The last stage has the state's errors, and those of the costs that need no input. */
 static void flush_weights(adapter *a) {
     int kept[ERRORS], count = 0;
@@ -132,12 +141,16 @@ static void flush_weights(adapter *a) {
             kept[count++] = at + i;
         }
     }
-    double terminal[ERRORS * ERRORS];
+    const double scale = cost_scale(a);
+    double running[ERRORS * ERRORS], terminal[ERRORS * ERRORS];
+    for (int i = 0; i < ERRORS * ERRORS; ++i) {
+        running[i] = scale * a->W[0][i];
+    }
     for (int i = 0; i < count * count; ++i) {
-        terminal[i] = a->W[1][kept[i / count] * ERRORS + kept[i % count]];
+        terminal[i] = scale * a->W[1][kept[i / count] * ERRORS + kept[i % count]];
     }
     for (int k = 0; k <= CTL_HORIZON; ++k) {
-        SET_COST(a, k, "W", k < CTL_HORIZON ? a->W[0] : terminal);
+        SET_COST(a, k, "W", k < CTL_HORIZON ? running : terminal);
     }
 }
 
@@ -149,15 +162,16 @@ typedef struct {
 static void flush_rows(adapter *a, int k, const char *lower_name, const char *upper_name, int at,
                        const int *rows, int count, slacks *soft) {
     double lower[LIMITS], upper[LIMITS];
-    const double scale = k < CTL_HORIZON ? CTL_DT : 1; /* acados scales a stage's cost by dt */
+    /* acados scales a stage's cost by dt. */
+    const double scale = cost_scale(a) / (k < CTL_HORIZON ? CTL_DT : 1);
     for (int i = 0; i < count; ++i) {
         const int j = at + rows[i];
         const bool given = k == 0 && at == ON_ROWS && !uses_input[rows[i]];
         lower[i] = given ? -FAR : fmax(a->lower[j], -FAR);
         upper[i] = given ? FAR : fmin(a->upper[j], FAR);
         if (at != ON_INPUTS && !isinf(a->l1[j])) {
-            soft->l1[soft->count] = a->l1[j] / scale;
-            soft->l2[soft->count++] = a->l2[j] / scale;
+            soft->l1[soft->count] = a->l1[j] * scale;
+            soft->l2[soft->count++] = a->l2[j] * scale;
         }
     }
     if (count) {
@@ -170,7 +184,7 @@ void ctl_flush_settings(adapter *a) {
     if (a->weights_changed) {
         flush_weights(a);
     }
-    for (int k = 0; a->limits_changed && k <= CTL_HORIZON; ++k) {
+    for (int k = 0; (a->limits_changed || a->weights_changed) && k <= CTL_HORIZON; ++k) {
         const bool last = k == CTL_HORIZON;
         slacks soft = {.count = 0};
         flush_rows(a, k, "lbu", "ubu", ON_INPUTS, u_rows, last ? 0 : U_ROWS, &soft);

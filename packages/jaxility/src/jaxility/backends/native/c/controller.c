@@ -67,18 +67,19 @@ static bool plan_is_foreign(const solver *s, const real *x) {
  * constraints only as linearised, which for a curved one can be far from meeting it. */
 static bool first_step_violates(solver *s) {
     bool evaluated = false, violates = false;
-    for (int k = 0; NH > 0 && k < 2; ++k) {
+    for (int k = 0; k < 2; ++k) {
         for (int i = first_bound(s, k); i < (k ? s->first_with_input : s->first_on_input); ++i) {
             const bound *b = &s->bounds[i];
-            if (b->slot < NZ || !is_hard(b)) {
+            if (!is_hard(b)) {
                 continue;
             }
-            if (!evaluated) {
+            if (b->slot >= NZ && !evaluated) {
                 ctl_set_trial(s, 0);
                 ctl_evaluate_trial(s, 0, 2);
                 evaluated = true;
             }
-            violates |= clearly_passes(b->sign * (b->limit - trial(s, k)[b->slot]), b->limit);
+            const real value = (b->slot < NZ ? s->stages[k].z : trial(s, k))[b->slot];
+            violates |= clearly_passes(b->sign * (b->limit - value), b->limit);
         }
     }
     return violates;

@@ -37,7 +37,7 @@ enum {
     CTL_MAX_ITERATIONS = 1,
     /* The hard constraints cannot be met. The input steers back towards them. */
     CTL_INFEASIBLE = 2,
-    /* The input, or the state it leads to, meets a hard constraint as linearised but not as it is.
+    /* The input, or the state it leads to, passes a hard constraint, most likely a curved one.
      * The next step carries on. */
     CTL_VIOLATED = 3,
     /* The state holds a NaN or an infinity. The input follows the last plan. */
