@@ -15,6 +15,7 @@ from jaxility.targets._recipe import compiled
 from jaxility.targets._toolchain import find_toolchain
 
 if TYPE_CHECKING:
+    from jaxility.compose import Composition
     from jaxility.robot import Robot
 
 
@@ -31,6 +32,7 @@ def verify(
     trusted_keys: TrustedKeys = None,
     robot: "Robot | str | None" = None,
     policy: Callable[..., Any] | PathLike | None = None,
+    composition: "Composition | None" = None,
     rebuild: bool = False,
 ) -> Verification:
     """Check a build's signature, chain and files, or raise a `VerificationError`.
@@ -38,12 +40,15 @@ def verify(
     `trusted_keys` are paths of public keys. Without them, only your personal key is trusted.
     `robot` is traced and compared with the first link; `rebuild` compiles and compares the bytes.
     `policy` is compared with the one compiled in or, if it is an exported file, with those carried.
+    `composition` is compared with the guard's settings.
     """
     verified = verify_folder(path, trusted_keys)
     if robot is not None:
         _check_robot(verified.manifest, robot)
     if policy is not None:
         _check_policy(verified, policy)
+    if composition is not None:
+        _check_composition(verified, composition)
     if rebuild:
         _check_rebuild(verified)
     return Verification(verified.manifest, verified.key_id)
@@ -89,6 +94,22 @@ def _check_policy(verified: Verified, given: object) -> None:
             if (used := getattr(manifest.versions, tool)) != version(tool):
                 reason += f". That one was compiled with {tool} {used}, which may be why"
         raise VerificationError("problem", reason)
+
+
+def _check_composition(verified: Verified, given: object) -> None:
+    from jaxility.compose._composition import Composition, describe
+
+    if not isinstance(given, Composition):
+        raise JaxilityError(f"composition must be a jaxility.Composition; got {given!r}")
+    problem = verified.manifest.problem
+    if (built := problem.composition) is None:
+        raise VerificationError("problem", "this build has no policy, and so no composition")
+    record = describe(given, problem, built.policy, built.files)
+    if differing := [name for name, value in record if value != getattr(built, name)]:
+        reason = f"this composition differs from the one built in: {', '.join(differing)}"
+        raise VerificationError("problem", reason)
+    for file in given.files:
+        _check_policy(verified, file)
 
 
 def _check_rebuild(verified: Verified) -> None:

@@ -1,6 +1,7 @@
 """The guard's decisions, through `Controller`."""
 
 import collections
+import dataclasses
 
 import jax.numpy as jnp
 import numpy as np
@@ -80,6 +81,44 @@ def test_a_limit_passed_only_by_float32_rounding_is_met(composed):
     assert float(np.float32(0.15)) > 0.15
     assert controller.step(NEAR, action=np.float32(0.15)).u == 0.15
     assert controller.step(NEAR, action=0.150001).reason == "input_outside"
+
+
+def test_a_slow_policy_may_clip_to_its_deviation_but_not_act_on_a_glitch(tmp_path):
+    composition = Composition(
+        rate=1, inputs=["x", "u_controller"], x_min=-1, x_max=1, max_deviation=0.3, hysteresis=1
+    )
+    controller = jaxility.build(
+        CART,
+        template_options={"horizon": 5},
+        policy=lambda x, u: u + jnp.clip(100 * x[0], -0.3, 0.3),
+        composition=composition,
+        out=tmp_path,
+    ).load()
+    for x in np.random.default_rng(0).uniform(-0.5, 0.5, (50, 2)):
+        controller.reset()
+        assert controller.step(x).reason == "accepted"
+
+    controller.reset()
+    steps = [controller.step([position, 0]) for position in (1.1, 0, 0)]
+    assert [step.reason for step in steps] == ["state_outside", "recovering", "accepted"]
+    assert steps[-1].u == pytest.approx(0, abs=1e-6)
+
+    jaxility.verify(tmp_path, composition=composition)
+    with pytest.raises(jaxility.VerificationError, match="built in: max_deviation"):
+        jaxility.verify(tmp_path, composition=dataclasses.replace(composition, max_deviation=9))
+
+
+def test_an_export_must_be_of_its_format_and_says_if_it_never_ran(tmp_path):
+    def build():
+        options = {"template_options": {"horizon": 5}, "composition": Composition()}
+        return jaxility.build(CART, policy=file, out=tmp_path / "out", **options)
+
+    (file := tmp_path / "net.tflite").write_text("junk")
+    with pytest.raises(JaxilityError, match=r"not a \.tflite model"):
+        build()
+    file.write_bytes(b"\0\0\0\0TFL3")
+    with pytest.warns(jaxility.ModelWarning, match="never acts"):
+        jaxility.simulate(build(), jaxility.Scenario([0, 0], 2))
 
 
 def test_a_fallback_is_smooth_from_the_input_that_was_applied(tmp_path):

@@ -49,7 +49,9 @@ def parser() -> ArgumentParser:
         help="trust this key in place of your own; may be repeated",
     )
     verify.add_argument("--robot", help=f"trace this robot and compare it: {_ROBOT}")
-    verify.add_argument("--options", metavar="FILE.toml", help="with the [robot] table for --robot")
+    verify.add_argument(
+        "--options", metavar="FILE.toml", help="its [robot] and [composition] are read"
+    )
     verify.add_argument("--policy", help=f"compare this with the build's: {_POLICY}")
     verify.add_argument("--rebuild", action="store_true", help="compile again and compare bytes")
 

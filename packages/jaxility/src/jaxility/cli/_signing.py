@@ -10,17 +10,19 @@ from jaxility.manifest._records import CompositionRecord
 
 
 def verify(options: Namespace) -> Report:
-    robot = options.robot
-    if robot is not None:
-        from jaxility.cli._options import read_options  # it imports JAX
+    robot, composition = options.robot, None
+    if robot is not None or options.options is not None:
+        from jaxility.cli._options import read_composition, read_options  # it imports JAX
 
-        robot = read_options(robot, options.options)[0]
+        robot = robot and read_options(robot, options.options)[0]
+        composition = options.options and read_composition(options.options)
     try:
         result = jaxility.verify(
             options.path,
             trusted_keys=options.key,
             robot=robot,
             policy=options.policy,
+            composition=composition or None,
             rebuild=options.rebuild,
         )
     except VerificationError as error:
@@ -32,7 +34,8 @@ def verify(options: Namespace) -> Report:
         + ("; traced again and equal" if options.robot is not None else ""),
         "problem": f"{m.problem.template}, horizon {m.problem.horizon}, {m.problem.precision}"
         + _policy_note(m.problem.composition)
-        + ("; the policy given is equal" if options.policy is not None else ""),
+        + ("; the policy given is equal" if options.policy is not None else "")
+        + ("; the composition given is equal" if composition else ""),
         "sources": f"{len(m.sources.files)} files",
         "target": f"{m.target.profile.name}, {m.target.toolchain.identity}",
         "binaries": ", ".join(file.name for file in m.binaries.files)

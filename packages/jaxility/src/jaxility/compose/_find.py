@@ -14,6 +14,9 @@ from jaxility.manifest._folder import MAX_FILE_BYTES, read_regular
 from jaxility.manifest._records import POLICY_FOLDER
 from jaxility.robot._find import _as_script, _run
 
+_MARKS = {".onnx": (0, b"\x08"), ".tflite": (4, b"TFL3"), ".pte": (4, b"ET")}
+"""Where a file of each format says that it is one."""
+
 type Function = Callable[..., Any]
 
 
@@ -64,6 +67,9 @@ def read_exports(paths: Iterable[Path]) -> dict[str, bytes]:
                 f"cannot read the exported policy {path}: it must be a file, of at most "
                 f"{MAX_FILE_BYTES // 2**30} GiB"
             )
+        at, mark = _MARKS.get(path.suffix.lower(), (0, b""))
+        if not content.startswith(mark, at):
+            raise JaxilityError(f"{path} is not a {path.suffix} model, though it has that suffix")
         name = f"{POLICY_FOLDER}/{re.sub(r'^\W|[^\w.-]', '_', path.name, flags=re.ASCII)}"
         if files.setdefault(name, content) != content:
             raise JaxilityError(f"two exported policies would both be {name}; rename one")

@@ -50,7 +50,10 @@ def compile_for_npu(
     """
     accelerator = _accelerator(find_target(target), macs)
     if not isinstance(exported, Export) or exported.format != "litert":
-        raise JaxilityError(f"Vela takes a .tflite from `quantize`; got {exported!r}")
+        raise JaxilityError(
+            f"Vela takes the Export that `quantize` returns for a .tflite, "
+            f"not a stored file; got {exported!r}"
+        )
     path = as_path("out", out)
     if path.suffix.lower() != ".tflite" or path.resolve() == exported.path.resolve():
         raise JaxilityError(f"out must end in .tflite, and not be the export itself; got {path}")

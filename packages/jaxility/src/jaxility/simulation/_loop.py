@@ -1,6 +1,7 @@
 """The closed loop that `simulate`, `run_hil` and `benchmark` share."""
 
 import collections
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from jaxility import _checks
 from jaxility._artifact import Artifact, host_controller
 from jaxility._checks import Array
-from jaxility._errors import JaxilityError
+from jaxility._errors import JaxilityError, ModelWarning
 from jaxility._files import PathLike
 from jaxility._scenario import Demand, Scenario, Schedule
 from jaxility.lowering._lower import scope
@@ -77,6 +78,11 @@ def schedule_for(artifact: Artifact, scenario: Scenario | None) -> Schedule:
         scenario = robot.scenario(problem.template)
     if not isinstance(scenario, Scenario):
         raise JaxilityError(f"{robot.name} needs a scenario, a jaxility.Scenario; got {scenario!r}")
+    if problem.composition and not problem.composition.policy and scenario.actions is None:
+        text = (
+            "the policy runs outside this build, and the scenario has no `actions`: it never acts"
+        )
+        warnings.warn(text, ModelWarning, stacklevel=3)
     return Schedule(scenario, problem)
 
 

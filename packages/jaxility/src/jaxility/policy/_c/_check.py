@@ -1,5 +1,6 @@
 """The check that every build makes of its policy: the C against JAX, at sampled observations."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxility._checks import Array
-from jaxility._errors import JaxilityError
+from jaxility._errors import JaxilityError, ModelWarning
 from jaxility.policy._c._trace import in_float32
 
 _TOLERANCE, _NUDGES = 1e-4, 4
@@ -56,6 +57,11 @@ def compare(compiled: Callable[..., Array], expected: Expected) -> str:
             "policy that changes from call to call does this, and so can one that subtracts "
             "or compares nearly equal terms."
         )
+    if not finite.all(axis=1).any():
+        text = (
+            f"the policy's action is not finite at any of {len(points)} points; check its weights"
+        )
+        warnings.warn(text, ModelWarning, stacklevel=2)
     agreement = f"the compiled policy matches JAX at {len(points)} points"
     agreement += f", to {errors[finite].max():.1g}" if finite.any() else ""
     broken = int((~finite).any(axis=1).sum())

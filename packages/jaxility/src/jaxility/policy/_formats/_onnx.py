@@ -13,7 +13,7 @@ def convert(source: Source, calibration: list[Leaves] | None) -> bytes:
     if calibration is None:
         return source.graph
     import onnx
-    from onnxruntime.quantization import quantize_static
+    from onnxruntime.quantization import QuantType, quantize_static
 
     model, inputs = onnx.load_from_string(source.graph), names("input", len(source.examples))
     constants = {tensor.name for tensor in model.graph.initializer}
@@ -26,15 +26,15 @@ def convert(source: Source, calibration: list[Leaves] | None) -> bytes:
         raise JaxilityError(NO_WEIGHTS)
     feeds = (dict(zip(inputs, row, strict=True)) for row in calibration)
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
-    quantize_static(model, "int8.onnx", reader, per_channel=True, nodes_to_quantize=layers)
+    # Unsigned, since a default session's sums of signed weights saturate on an x86 without VNNI.
+    types = {"activation_type": QuantType.QUInt8, "weight_type": QuantType.QUInt8}
+    quantize_static(model, "int8.onnx", reader, per_channel=True, nodes_to_quantize=layers, **types)
     return Path("int8.onnx").read_bytes()
 
 
 def load(content: bytes) -> Runner:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 3
-    # Without this, int8 sums saturate on an x86 that lacks VNNI.
-    options.add_session_config_entry("session.x64quantprecision", "1")
     session = onnxruntime.InferenceSession(content, options, providers=["CPUExecutionProvider"])
     inputs = [given.name for given in session.get_inputs()]
     return lambda leaves: session.run(None, dict(zip(inputs, leaves, strict=True)))

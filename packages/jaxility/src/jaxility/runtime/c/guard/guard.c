@@ -28,12 +28,13 @@ static bool state_is_inside(const guard *g, const ctl_real *x) {
 }
 
 /* A policy that clips to a limit such as 0.15 does so in float32, and may pass it by a rounding.
- * That much is taken off again; any more is refused. */
-static bool fits(ctl_real *value, ctl_real low, ctl_real high) {
+ * That much is taken off again; any more is refused. The limit may be a sum with `term` in it. */
+static bool fits(ctl_real *value, ctl_real low, ctl_real high, ctl_real term) {
     const ctl_real nearest = lower(higher(*value, low), high);
     const ctl_real excess = higher(*value - nearest, nearest - *value);
     *value = nearest;
-    return low <= high && excess <= 2 * (ctl_real)FLT_EPSILON * higher(nearest, -nearest);
+    const ctl_real size = higher(nearest, -nearest) + higher(term, -term);
+    return low <= high && excess <= 2 * (ctl_real)FLT_EPSILON * size;
 }
 
 static int check_input(const guard *g, const ctl_real *own, ctl_real *proposed) {
@@ -42,13 +43,13 @@ static int check_input(const guard *g, const ctl_real *own, ctl_real *proposed) 
         const ctl_real reach = envelope.max_deviation[i];
         proposed[i] = g->action[i];
         if (RESIDUAL) {
-            near &= fits(&proposed[i], -reach, reach);
+            near &= fits(&proposed[i], -reach, reach, 0);
             proposed[i] += own[i];
         } else {
-            near &= proposed[i] - own[i] <= reach && own[i] - proposed[i] <= reach;
+            near &= fits(&proposed[i], own[i] - reach, own[i] + reach, own[i]);
         }
         inside &= fits(&proposed[i], higher(envelope.u_min[i], g->u_min[i]),
-                       lower(envelope.u_max[i], g->u_max[i]));
+                       lower(envelope.u_max[i], g->u_max[i]), 0);
     }
     return !all_finite(proposed, CTL_NU) ? CTL_REASON_NON_FINITE
            : !inside                     ? CTL_REASON_INPUT_OUTSIDE
@@ -151,7 +152,9 @@ int ctl_feedback(ctl_workspace *workspace, const ctl_real *x, ctl_real *u) {
         --g->probation;
         g->reason = CTL_REASON_RECOVERING;
     }
-    g->age += g->age < TOO_OLD;
+    /* The answer to a state outside the envelope must not be held until the state is back in. */
+    const bool tainted = status != CTL_INVALID_STATE && !state_is_inside(g, x);
+    g->age = tainted ? TOO_OLD : g->age + (g->age < TOO_OLD);
     memcpy(g->u_last, g->reason == CTL_REASON_ACCEPTED ? proposed : own, sizeof g->u_last);
     memcpy(u, g->u_last, sizeof g->u_last);
     /* A residual rides on the solver's own input, so that one is what the solver keeps smooth. */
