@@ -125,7 +125,7 @@ def _check_rebuild(verified: Verified) -> None:
         raise VerificationError(
             "target", f"it was built with {recorded.identity}, and this is {toolchain.identity}"
         )
-    with compiled(manifest.target.commands, toolchain, sources) as folder:
+    with compiled(manifest.target.commands, toolchain, sources, afresh=True) as folder:
         for file in manifest.binaries.files:
             rebuilt = folder / file.name
             if not rebuilt.is_file() or rebuilt.read_bytes() != verified.files[file.name]:

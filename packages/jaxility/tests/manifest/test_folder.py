@@ -25,7 +25,7 @@ def test_another_process_folder_and_hash_seed_give_the_same_bytes(built, tmp_pat
         "TMPDIR": str(tmp_path),
         "CPATH": "/x",
     }
-    script = "import jaxility; jaxility.build('cartpole')"
+    script = "import jaxility; jaxility.verify(jaxility.build('cartpole').path, rebuild=True)"
     subprocess.run(
         [sys.executable, "-c", script],
         cwd=tmp_path / "an é folder",

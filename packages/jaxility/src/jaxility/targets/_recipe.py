@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
+from jaxility.targets._objects import ObjectCache
 from jaxility.targets._target import Target
 from jaxility.targets._toolchain import Toolchain
 
@@ -110,9 +111,14 @@ def _zig_flags(target: Target) -> Command:
 
 @contextlib.contextmanager
 def compiled(
-    commands: Sequence[Command], toolchain: Toolchain, sources: Mapping[str, bytes]
+    commands: Sequence[Command],
+    toolchain: Toolchain,
+    sources: Mapping[str, bytes],
+    *,
+    afresh: bool = False,
 ) -> Iterator[Path]:
     """A temporary folder in which the commands have run on the sources."""
+    compile_one = toolchain.run if afresh else ObjectCache(toolchain, sources).compile
     with tempfile.TemporaryDirectory(prefix="jaxility-") as name:
         folder = Path(name)
         for source, content in sources.items():
@@ -121,7 +127,7 @@ def compiled(
         for output in ("lib", "bin"):
             (folder / output).mkdir(exist_ok=True)
         with ThreadPoolExecutor(os.cpu_count()) as pool:
-            list(pool.map(lambda c: toolchain.run(c, folder), [c for c in commands if "-c" in c]))
+            list(pool.map(lambda c: compile_one(c, folder), [c for c in commands if "-c" in c]))
         for command in commands:
             if "-c" not in command:
                 toolchain.run(command, folder)
