@@ -131,10 +131,10 @@ def test_the_c_interface_under_the_sanitisers(composed, tmp_path):
 
 def test_the_commands_take_an_exported_policy_and_its_actions(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    Path("net.tflite").write_bytes(b"flat")
+    Path("net.tflite").write_bytes(b"\0\0\0\0TFL3")
     Path("net.py").write_text("def make():\n    return lambda x: 0 if x[0] < 0.1 else None\n")
     Path("options").mkdir()
-    Path("options/net.onnx").write_bytes(b"proto")
+    Path("options/net.onnx").write_bytes(b"\x08proto")
     Path("options/pole.toml").write_text(
         'horizon = 10\n[composition]\nrate = 10\nmax-deviation = 5\nfiles = ["net.onnx"]\n'
         "[scenario]\nx0 = [0, 0, 1, 0]\nsteps = 6\n"

@@ -18,6 +18,14 @@ void ctl_resume_holds(solver *s) {
         w->root[j] = LIBM(sqrt)(s->stages[j / NU].inverse[j % NU]);
         w->slopes[j] = s->stages[j / NU].reduced[U0 + j % NU];
     }
+    for (bound *b = s->bounds; b < s->bounds + s->all_bounds; ++b) {
+        real least = (real)INFINITY, most = -least;
+        for (int k = b->first; k < b->first + b->stages; ++k) {
+            least = at_most(least, s->stages[k].z[b->slot]);
+            most = at_least(most, s->stages[k].z[b->slot]);
+        }
+        b->span = most - least;
+    }
     const int before = s->all_holds;
     s->all_holds = 0;
     for (int i = 0; i < before; ++i) {
@@ -31,8 +39,25 @@ void ctl_resume_holds(solver *s) {
     }
 }
 
-INLINE real tolerance(const bound *b) {
-    return TOLERANCE * (1 + absolute(b->limit));
+/* Each variable's tolerance is in its own units: by how far it moves, and how far the forces have
+ * had to bring it back, whose rounding it carries. */
+static void measure_scales(solver *s) {
+    real *scales = s->method.dual.scales;
+    for (int j = 0; j < SLOTS; j += LANES) {
+        vec most = {0};
+        for (int k = 0; k <= HORIZON; ++k) {
+            most = larger(most, vabs(load(&s->qp[k].step[j])));
+        }
+        store(&scales[j], most);
+    }
+    for (const hold *h = s->holds; h < s->holds + s->all_holds; ++h) {
+        real *scale = &scales[s->bounds[h->bound].slot];
+        *scale = at_least(*scale, h->yield * multiplier(s, h) / 16);
+    }
+}
+
+INLINE real tolerance(const solver *s, const bound *b) {
+    return TOLERANCE * (b->span + s->method.dual.scales[b->slot]) + BY_PRECISION(1e-13, 0);
 }
 
 /* Whether the forces are in balance at the solution just rolled out. */
@@ -42,7 +67,7 @@ static bool measure_residuals(solver *s) {
         const bound *b = &s->bounds[h->bound];
         const real given = h->give * h->force;
         h->residual = margin(s, h->stage, b) + given;
-        balanced &= absolute(h->residual) <= tolerance(b) + TOLERANCE * given;
+        balanced &= absolute(h->residual) <= tolerance(s, b) + TOLERANCE * given;
     }
     return balanced;
 }
@@ -60,7 +85,7 @@ static bool find_passed(const solver *s, hold *worst) {
     real most = -1;
     for (int i = 0; i < s->all_bounds; ++i) {
         const bound *b = &s->bounds[i];
-        const real allowed = -tolerance(b);
+        const real allowed = -tolerance(s, b);
         for (int k = b->first; k < b->first + b->stages; ++k) {
             const real room = margin(s, k, b);
             if (room >= allowed) {
@@ -96,7 +121,7 @@ static int move_forces(solver *s) {
     for (int i = 0; i < s->all_holds; ++i) {
         hold *h = &s->holds[i];
         h->force = i == blocking ? end : at_least(h->force + length * step[i], 0);
-        h->residual -= length * (h->residual + h->guard * step[i]);
+        h->residual -= length * (h->residual + GUARD * h->yield * step[i]);
     }
     return blocking;
 }
@@ -119,6 +144,7 @@ bool ctl_solve_dual(solver *s) {
     for (bool first = true; budget-- > 0 && refinements <= MAX_REFINEMENTS; first = false) {
         ++s->qp_iterations;
         ctl_apply_holds(s);
+        measure_scales(s);
         const bool balanced = measure_residuals(s);
         hold worst;
         /* Until the old forces are in balance, what they pass says little. */

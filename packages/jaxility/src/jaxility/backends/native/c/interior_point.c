@@ -33,10 +33,6 @@ INLINE vec where_bound(const bound *b, int k, vec value) {
     for (int lane = 0; lane < LANES; ++lane)                                                       \
         if (k + lane < b->first + b->stages)
 
-INLINE vec larger(vec a, vec b) {
-    return WHERE(a > b, a) + WHERE((a > b) == 0, b);
-}
-
 INLINE real largest(vec value) {
     real most = LANE(value, 0);
     for (int lane = 1; lane < LANES; ++lane) {

@@ -73,7 +73,7 @@ typedef struct {
  * and l1 is infinite if it is hard. */
 typedef struct {
     real sign, limit, l1, l2;
-    real give, guard, span;  /* for the interior point */
+    real give, guard, span;  /* set by the method in use */
     int slot, first, stages; /* it holds at `stages` stages from `first` */
 } bound;
 
@@ -84,10 +84,15 @@ typedef struct {
     vec excess, spare, excess_step, spare_step;
 } barrier;
 
+/* Added to the dual method's matrix alone. A row that depends on the others then gives a very long
+ * step, which ends where one of them lets go. */
+#define GUARD BY_PRECISION(1e-13, 1e-6)
+
 /* A bound that the dual method holds at one stage:  margin + give * force = residual -> 0.
  * Its multiplier is the force, plus l1 if it is `beyond` a soft bound. */
 typedef struct {
-    real force, residual, give, guard;
+    real force, residual, give;
+    real yield; /* how far a unit force moves it */
     short stage, bound;
     bool beyond;
 } hold;
@@ -95,6 +100,7 @@ typedef struct {
 typedef struct {
     real rows[MAX_HOLDS][INPUTS], lower[MAX_HOLDS][MAX_HOLDS], pivots[MAX_HOLDS];
     real root[INPUTS], slopes[INPUTS]; /* each input's scale, and its gradient with no forces */
+    real scales[SLOTS];
 } working_set;
 
 typedef struct {

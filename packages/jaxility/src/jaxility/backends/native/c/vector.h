@@ -104,6 +104,10 @@ INLINE vec vabs(vec value) {
     return value;
 }
 
+INLINE vec larger(vec a, vec b) {
+    return WHERE(a > b, a) + WHERE((a > b) == 0, b);
+}
+
 INLINE real lane_sum(vec value) {
     real sum = LANE(value, 0);
     UNROLL

@@ -6,10 +6,6 @@
  */
 #include "solver.h"
 
-/* Added to the matrix alone. A row that depends on the others then gives a very long step, which
- * ends where one of them lets go. */
-#define GUARD BY_PRECISION(1e-13, 1e-6)
-
 /* Whole vectors at a time: one of the two is zero from `count` to the end of its vector. */
 INLINE real inner(const real *a, const real *b, int count) {
     vec sum = {0};
@@ -45,7 +41,7 @@ void ctl_add_hold(solver *s, hold h) {
     const real own = at_least(inner(row, row, length), EPSILON * EPSILON / s->stiffness);
     /* Past a penalty that is all L1, the force all but stops growing. */
     h.give = !h.beyond ? 0 : b->l2 > 0 ? 1 / b->l2 : (own + 1 / s->stiffness) / EPSILON / EPSILON;
-    h.guard = GUARD * own;
+    h.yield = own;
     memset(lower, 0, sizeof w->lower[n]);
     for (int i = 0; i < n; ++i) {
         lower[i] = inner(w->rows[i], row, length) - inner(w->lower[i], lower, i);
@@ -56,7 +52,7 @@ void ctl_add_hold(solver *s, hold h) {
         pivot -= scaled * lower[i];
         lower[i] = scaled;
     }
-    w->pivots[n] = at_least(pivot, 0) + h.guard;
+    w->pivots[n] = at_least(pivot, 0) + GUARD * own;
     s->holds[n] = h;
 }
 

@@ -32,9 +32,10 @@ static bool state_is_inside(const guard *g, const ctl_real *x) {
 static bool fits(ctl_real *value, ctl_real low, ctl_real high, ctl_real term) {
     const ctl_real nearest = lower(higher(*value, low), high);
     const ctl_real excess = higher(*value - nearest, nearest - *value);
-    *value = nearest;
     const ctl_real size = higher(nearest, -nearest) + higher(term, -term);
-    return low <= high && excess <= 2 * (ctl_real)FLT_EPSILON * size;
+    const bool near = low <= high && excess <= 2 * (ctl_real)FLT_EPSILON * size;
+    *value = near ? nearest : *value;
+    return near;
 }
 
 static int check_input(const guard *g, const ctl_real *own, ctl_real *proposed) {
