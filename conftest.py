@@ -1,3 +1,4 @@
+import gc
 import os
 
 
@@ -6,3 +7,9 @@ def pytest_configure(config):
     source, keep it in pytest's cache."""
     if hasattr(config, "cache") and os.environ.pop("PYTHONDONTWRITEBYTECODE", ""):
         os.environ["PYTHONPYCACHEPREFIX"] = str(config.cache.mkdir("bytecode"))
+
+
+def pytest_collection_finish():
+    """With JAX, SciPy and MuJoCo imported, each full collection walks a million lasting objects."""
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 100)
