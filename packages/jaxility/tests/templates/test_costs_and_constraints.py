@@ -103,7 +103,9 @@ def test_the_c_does_not_grow_with_the_horizon():
         jaxility.templates.tracking_mpc(robot, horizon=n, constraints=rows) for n in (100, 990)
     )
     short, long = (generate(problem, "float64", jaxility.targets.PI5).files for problem in problems)
-    assert {name: text.replace("HORIZON 100", "HORIZON 990") for name, text in short.items()} == long
+    assert {
+        name: text.replace("HORIZON 100", "HORIZON 990") for name, text in short.items()
+    } == long
 
 
 @pytest.mark.parametrize(
