@@ -11,5 +11,4 @@ def pytest_configure(config):
 
 def pytest_collection_finish():
     """With JAX, SciPy and MuJoCo imported, each full collection walks a million lasting objects."""
-    gc.freeze()
     gc.set_threshold(100_000, 20, 100)

@@ -101,7 +101,6 @@ def _workspace_size(size: dict[str, int], problem: Problem, real: int) -> int:
 
     inputs, holds = _padded(horizon * nu, lanes), size["MAX_HOLDS"]
     barriers = 11 * bounds * _padded(horizon, lanes)
-    reals += (
-        max(barriers, holds * (inputs + holds + 1) + 2 * inputs + slots) + (4 + 8 // real) * holds
-    )
+    dual = holds * (inputs + holds + 1) + 2 * inputs + slots
+    reals += max(barriers, dual) + (5 + 8 // real) * holds
     return real * (lanes * vectors + reals) + horizon * nu + 96

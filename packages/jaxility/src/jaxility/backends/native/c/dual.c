@@ -40,7 +40,8 @@ void ctl_resume_holds(solver *s) {
 }
 
 /* Each variable's tolerance is in its own units: by how far it moves, and how far the forces have
- * had to bring it back, whose rounding it carries. */
+ * had to bring it back, whose rounding it carries. The forces themselves are no measure, since
+ * those of contradictory bounds grow without limit. */
 static void measure_scales(solver *s) {
     real *scales = s->method.dual.scales;
     for (int j = 0; j < SLOTS; j += LANES) {
@@ -52,7 +53,7 @@ static void measure_scales(solver *s) {
     }
     for (const hold *h = s->holds; h < s->holds + s->all_holds; ++h) {
         real *scale = &scales[s->bounds[h->bound].slot];
-        *scale = at_least(*scale, h->yield * multiplier(s, h) / 16);
+        *scale = at_least(*scale, absolute(h->moved) / 16);
     }
 }
 
@@ -121,7 +122,7 @@ static int move_forces(solver *s) {
     for (int i = 0; i < s->all_holds; ++i) {
         hold *h = &s->holds[i];
         h->force = i == blocking ? end : at_least(h->force + length * step[i], 0);
-        h->residual -= length * (h->residual + GUARD * h->yield * step[i]);
+        h->residual -= length * (h->residual + h->guard * step[i]);
     }
     return blocking;
 }

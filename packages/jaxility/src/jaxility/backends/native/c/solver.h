@@ -84,15 +84,11 @@ typedef struct {
     vec excess, spare, excess_step, spare_step;
 } barrier;
 
-/* Added to the dual method's matrix alone. A row that depends on the others then gives a very long
- * step, which ends where one of them lets go. */
-#define GUARD BY_PRECISION(1e-13, 1e-6)
-
 /* A bound that the dual method holds at one stage:  margin + give * force = residual -> 0.
  * Its multiplier is the force, plus l1 if it is `beyond` a soft bound. */
 typedef struct {
-    real force, residual, give;
-    real yield; /* how far a unit force moves it */
+    real force, residual, give, guard;
+    real moved; /* by all the forces together */
     short stage, bound;
     bool beyond;
 } hold;

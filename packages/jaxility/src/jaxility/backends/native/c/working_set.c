@@ -6,6 +6,10 @@
  */
 #include "solver.h"
 
+/* Added to the matrix alone. A row that depends on the others then gives a very long step, which
+ * ends where one of them lets go. */
+#define GUARD BY_PRECISION(1e-13, 1e-6)
+
 /* Whole vectors at a time: one of the two is zero from `count` to the end of its vector. */
 INLINE real inner(const real *a, const real *b, int count) {
     vec sum = {0};
@@ -41,7 +45,7 @@ void ctl_add_hold(solver *s, hold h) {
     const real own = at_least(inner(row, row, length), EPSILON * EPSILON / s->stiffness);
     /* Past a penalty that is all L1, the force all but stops growing. */
     h.give = !h.beyond ? 0 : b->l2 > 0 ? 1 / b->l2 : (own + 1 / s->stiffness) / EPSILON / EPSILON;
-    h.yield = own;
+    h.guard = GUARD * own;
     memset(lower, 0, sizeof w->lower[n]);
     for (int i = 0; i < n; ++i) {
         lower[i] = inner(w->rows[i], row, length) - inner(w->lower[i], lower, i);
@@ -52,7 +56,7 @@ void ctl_add_hold(solver *s, hold h) {
         pivot -= scaled * lower[i];
         lower[i] = scaled;
     }
-    w->pivots[n] = at_least(pivot, 0) + GUARD * own;
+    w->pivots[n] = at_least(pivot, 0) + h.guard;
     s->holds[n] = h;
 }
 
@@ -100,6 +104,9 @@ void ctl_apply_holds(solver *s) {
     for (int i = 0; i < s->all_holds; ++i) {
         const hold *h = &s->holds[i];
         add_multiple(push, multiplier(s, h), w->rows[i], row_length(h));
+    }
+    for (int i = 0; i < s->all_holds; ++i) {
+        s->holds[i].moved = inner(w->rows[i], push, row_length(&s->holds[i]));
     }
     for (int j = 0; j < HORIZON * NU; ++j) {
         s->stages[j / NU].reduced[U0 + j % NU] = w->slopes[j] - push[j] / w->root[j];
