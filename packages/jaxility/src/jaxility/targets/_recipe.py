@@ -15,6 +15,8 @@ from jaxility.targets._toolchain import Toolchain
 C_FLAGS = ("-std=c99", "-O2", "-ffp-contract=fast", "-fno-math-errno", "-Wall", "-Wextra")
 FIRMWARE_C_FLAGS = ("-ffunction-sections", "-fdata-sections")
 FIRMWARE_LINK_FLAGS = ("-nostartfiles", "--specs=nano.specs", "-Wl,--gc-sections")
+# Left to itself, zig first builds two run-time libraries for each CPU, and nothing here calls them.
+ZIG_LINK_FLAGS = ("-rtlib=none", "-fno-sanitize=undefined")
 INCLUDE_FOLDERS = (
     "acados/include",
     "acados/include/blasfeo/include",
@@ -74,7 +76,8 @@ def recipe_for(
 
     def link(output: str, *arguments: str) -> str:
         linked = acados_link_flags(acados or (), "$ORIGIN/../lib")
-        commands.append(("cc", *machine, *arguments, *linked, "-lm", "-o", output))
+        lean = ZIG_LINK_FLAGS if toolchain == "zig" else ()
+        commands.append(("cc", *machine, *lean, *arguments, *linked, "-lm", "-o", output))
         return output
 
     controller = objects.pop("src")
