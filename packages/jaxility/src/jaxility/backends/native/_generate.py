@@ -25,7 +25,11 @@ def generate(problem: Problem, precision: str, target: Target) -> Solver:
     special = Specialisation()
     physical = _VARIES * add_dynamics(special, problem.model)
     structure = np.insert(physical, [problem.nx] * memory, 0, axis=1)
-    special.tables["structure"] = np.vstack([structure, _ONE * np.eye(memory, nx + nu, nx, int)])
+    structure = np.vstack([structure, _ONE * np.eye(memory, nx + nu, nx, int)])
+    # Tabulated, because Clang takes several times as long to work it out from `structure`.
+    starts = [*range(0, nx, lanes), *range(nx, nx + nu, lanes)]
+    by_vector = np.maximum.reduceat(structure, starts, axis=1)
+    special.tables |= {"structure": structure, "vector_structure": by_vector}
     add_terms(special, terms, np.append(np.arange(nx), _padded(nx, lanes) + np.arange(nu)))
 
     compiled = {name: c_function(f"ctl_model_{name}", f) for name, f in special.functions.items()}
@@ -68,7 +72,7 @@ def _config(sizes: dict[str, int], tolerance: float, tables: dict[str, Any]) -> 
     ]
     for name, table in tables.items():
         values = np.array(table if len(table) else [0], int)  # C has no empty arrays
-        kind = "unsigned char" if name == "structure" else "int"
+        kind = "unsigned char" if name.endswith("structure") else "int"
         shape = "".join(f"[{n}]" for n in values.shape)
         lines.append(f"static const {kind} {name}{shape} = {braced(values)};")
     return (

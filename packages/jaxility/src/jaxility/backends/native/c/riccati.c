@@ -12,13 +12,7 @@ INLINE bool nonzero(int i, int j) {
 
 /* Whether vector b of row i of [A B] holds anything. */
 INLINE bool nonzero_vector(int i, int b) {
-    bool any = false;
-    UNROLL
-    for (int lane = 0; lane < LANES; ++lane) {
-        const int j = b < XV ? b * LANES + lane : NX + (b - XV) * LANES + lane;
-        any |= j < (b < XV ? NX : NX + NU) && nonzero(i, j);
-    }
-    return !SPARSE || any;
+    return !SPARSE || vector_structure[i][b];
 }
 
 /* The step that puts a held input on its bound. */
