@@ -54,11 +54,17 @@ def test_a_patched_model_lowers_with_its_patch():
     np.testing.assert_array_equal(lowered([1, 2], [3]).full().ravel(), [2, 3])
 
 
-@pytest.mark.parametrize("chunk_size", [None, 5])
-def test_tags_survive_vectorize(chunk_size):
-    batched = vectorize(layer, chunk_size=chunk_size)
+@pytest.mark.parametrize(
+    ("chunk_size", "layout"), [(None, (5, 3)), (1, (5, 1, 3)), (2, [(2, 2, 3), (1, 3)])]
+)
+def test_tags_survive_vectorize(chunk_size, layout):
+    batched, expected = vectorize(layer, chunk_size=chunk_size), np.tanh(BATCH @ WEIGHT)
     hidden = taxpr.collect(batched)(BATCH, WEIGHT)[1]["hidden"]
-    np.testing.assert_allclose(hidden.reshape(5, 3), np.tanh(BATCH @ WEIGHT), atol=1e-5)
+    assert jax.tree.map(np.shape, hidden) == layout
+    rows = np.concatenate([part.reshape(-1, 3) for part in jax.tree.leaves(hidden)])
+    np.testing.assert_allclose(rows, expected, atol=1e-5)
+    by_case = vectorize(taxpr.collect(layer), chunk_size=chunk_size)(BATCH, WEIGHT)[1]["hidden"]
+    np.testing.assert_allclose(by_case, expected, atol=1e-5)
     doubled = taxpr.patch(batched, {"hidden": lambda h: 2 * h})(BATCH, WEIGHT)
     np.testing.assert_allclose(doubled, 2 * np.tanh(BATCH @ WEIGHT).sum(1), atol=1e-5)
 

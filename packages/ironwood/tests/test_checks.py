@@ -148,3 +148,12 @@ def test_with_jaxtyped(decorate):
         assert (sums.tolist(), first.xy.shape) == ([[2] * 3] * 5, (5, 2))
     with pytest.raises(TypeCheckError):
         f(units, [units.kind])
+
+
+def test_a_function_that_marks_no_batch_warns():
+    def forgot_the_star(x: Float[Array, "batch 4"]):
+        return x.sum()
+
+    for function in (forgot_the_star, lambda x: x.sum()):
+        with pytest.warns(UserWarning, match="no annotation marks a batch"):
+            assert vectorize(function)(ones(5, 4)) == 20

@@ -158,3 +158,15 @@ def test_a_numpy_constant_keeps_its_digits_and_its_other_uses():
     assert f(1.0).dtype == np.float32
     assert float(jaxility.lowering.translate(f, 1.0)(1)) == 0.1
     assert (gain * jnp.ones(1)).dtype == np.float32
+
+
+def test_dynamics_that_ignore_the_input_are_a_warning():
+    with pytest.warns(jaxility.ModelWarning, match="no slope in u"):
+        jaxility.templates.lqr(integrator(dynamics=lambda x, u: x + jnp.sign(u)))
+
+
+def test_slips_in_naming_the_robot_come_with_a_remedy(built):
+    with pytest.raises(JaxilityError, match=r"f\(x, u, params\) if the Robot has `params`"):
+        jaxility.templates.lqr(integrator(dynamics=lambda x, u, params: x))
+    with pytest.raises(JaxilityError, match="is a finished build"):
+        find_robot(built().path)

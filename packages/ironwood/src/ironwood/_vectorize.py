@@ -5,6 +5,7 @@ import functools
 import inspect
 import operator
 import types
+import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, overload
@@ -81,6 +82,15 @@ def _hides_batch(function: Any) -> bool:
     return _method_of_batch(inner) is not None
 
 
+def _maps_nothing(call: Call) -> bool:
+    """Whether it was given arrays with axes, and could never map them."""
+    return (
+        not any(reading.mapped for reading in call.inputs)
+        and any(reading.body for reading in call.inputs)
+        and not any(map(declares_batch, call.body.parameters.values()))
+    )
+
+
 def _method_of_batch(function: Any) -> Any:
     """The bound method that calling `function` runs, if its `self` has mapped fields."""
     for method in (function, function.__call__):
@@ -132,6 +142,12 @@ class Vectorized:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(self.body, args, kwargs)
+        if _maps_nothing(call):
+            warnings.warn(
+                f"{self.body.name}{self.body.place}: no annotation marks a batch, so the body gets "
+                f'its arrays whole. Start one with `*batch`, as in `Float[Array, "*batch 4"]`.',
+                stacklevel=2,
+            )
         if observe := observer.get():
             observe(call)
         return run(call, self.shard_axis, self.chunk_size)

@@ -11,12 +11,13 @@ import pytest
 from jax import lax, nn
 
 import jaxpr_core as jc
+from jaxility import ModelWarning
 from jaxility.lowering import LoweringError
 from jaxility.policy._c._emit import emit
 from jaxility.policy._c._loops import nest
 from jaxility.policy._c._trace import trace
 from jaxility.targets._host import find_target
-from jaxility.targets._recipe import C_FLAGS
+from jaxility.targets._recipe import C_FLAGS, ZIG_LINK_FLAGS
 from jaxility.targets._toolchain import find_toolchain
 
 SIZE, FENCE = 12, 12345.0
@@ -45,7 +46,18 @@ def in_c(policy, folder, vector_bytes):
     code = emit(trace(policy, {"x": SIZE}, outputs), vector_bytes)
     for name, text in code.files.items():
         (folder / name).write_text(text)
-    command = ["cc", *C_FLAGS, "-Werror", "-g0", "-shared", "policy.c", "-lm", "-o", "policy.so"]
+    command = [
+        "cc",
+        *C_FLAGS,
+        *ZIG_LINK_FLAGS,
+        "-Werror",
+        "-g0",
+        "-shared",
+        "policy.c",
+        "-lm",
+        "-o",
+        "policy.so",
+    ]
     find_toolchain(find_target("host")).run(command, folder)
     function = ctypes.CDLL(str(folder / "policy.so")).ctl_run_policy
 
@@ -282,6 +294,20 @@ def test_anything_else_is_refused_at_the_users_line(policy, message):
     with pytest.raises(LoweringError, match=message) as caught:
         trace(policy, {"x": SIZE}, SIZE)
     assert str(caught.value).startswith(f"{__file__}:{policy.__code__.co_firstlineno}: ")
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        lambda x: x[SIZE] * x,
+        lambda x: jnp.asarray(weights(SIZE, SIZE))[SIZE] * x,
+        lambda x: x[np.arange(SIZE) + 1],
+        lambda x: x.at[SIZE].set(0),
+    ],
+)
+def test_a_constant_index_out_of_range_is_a_warning(policy):
+    with pytest.warns(ModelWarning, match=rf"{policy.__code__.co_firstlineno}: index 12 is out of"):
+        trace(policy, {"x": SIZE}, SIZE)
 
 
 @pytest.mark.parametrize("policy", [lambda x: (x, x), lambda x: x[None], lambda x: x > 0])

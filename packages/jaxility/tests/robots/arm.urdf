@@ -33,5 +33,6 @@
   </joint>
   <joint name="spin" type="continuous">
     <parent link="upper"/><child link="wheel"/><origin xyz="0 0.1 0"/><axis xyz="0 0 -1"/>
+    <limit effort="5"/>
   </joint>
 </robot>

@@ -120,7 +120,7 @@ def test_names_and_limits(read):
         [2, 0.5, inf, 3, 1, inf],
     )
     assert (arm.u_max.tolist(), arm.neutral.tolist(), arm.soft_limits) == (
-        [30, 40, inf],
+        [30, 40, 5],
         [0, 0.3, 0],
         True,
     )
@@ -129,6 +129,19 @@ def test_names_and_limits(read):
     assert (hopper.u_min.tolist(), hopper.u_max.tolist()) == ([-5, -100], [5, 50])
     assert hopper.x_max[7] == pytest.approx(np.pi / 6)
     assert read(MJCF, floating_base=False).nx == 6
+
+
+def test_a_passive_joint_has_no_input(read):
+    whole = read(URDF)
+    name, x, u = whole.joint_names[0], np.linspace(0, 0.1, whole.nx), np.ones(whole.nu)
+    unlimited = re.sub(rf'(name="{name}".*?effort=")[^"]*', r"\g<1>0", URDF, count=1, flags=re.S)
+    with pytest.warns(ModelWarning, match=f"{name} will be driven with no limit.*`passive`"):
+        read(unlimited)
+    robot, u[0] = read(unlimited, passive=[name]), 0
+    assert robot.input_names == whole.input_names[1:]
+    np.testing.assert_allclose(robot.dynamics(x, u[1:]), whole.dynamics(x, u), rtol=1e-5)
+    with pytest.raises(JaxilityError, match="unknown joint 'knee'"):
+        read(URDF, passive=["knee"])
 
 
 def test_a_locked_joint_is_a_rigid_one(read):

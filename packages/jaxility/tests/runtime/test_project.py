@@ -70,19 +70,31 @@ def test_cmake_builds_it_into_a_cpp_program(built, tmp_path):
         "add_executable(user main.cpp)\ntarget_link_libraries(user cartpole)\n"
     )
     run("cmake", "-B", "out", cwd=tmp_path)
-    run("cmake", "--build", "out", "-j2", cwd=tmp_path)
+    commands = run("cmake", "--build", "out", "-j2", "--verbose", cwd=tmp_path).splitlines()
+    (riccati,) = (line for line in commands if line.endswith("riccati.c"))
+    assert set(built().manifest.target.profile.gcc_flags) <= set(riccati.split())
     assert run(tmp_path / "out/user") == ""
 
 
-@pytest.mark.parametrize("iterations", [1, 100])
-def test_two_controllers_share_a_program_under_the_sanitisers(built, tmp_path, iterations):
-    cart = built(iterations=iterations) if iterations > 1 else built()
-    projects = cart.path, built("quadrotor", target="mock-cortex-m").path
-    sources = [file for project in projects for file in project.glob("src/*.c")]
-    flags = [*SANITISED, *(f"-I{project / 'include'}" for project in projects)]
-    run("gcc", *flags, Path(__file__).with_name("exercise.c"), *sources, "-lm", cwd=tmp_path)
-    statuses = run(tmp_path / "a.out", env={"ASAN_OPTIONS": "detect_leaks=0"}).split()
-    assert {"ok", "infeasible", "invalid_state", "diverged"} <= set(statuses)
+def test_a_header_links_only_with_a_library_of_its_types_and_sizes(built, tmp_path):
+    def link(library):
+        main = built().path / "example/main.c"
+        run("gcc", main, f"-L{library.path}/lib", "-lcartpole", "-lm", cwd=tmp_path)
+
+    link(built(R=3))
+    with pytest.raises(AssertionError, match="cartpole_init_for_header_"):
+        link(built(precision="float32"))
+
+
+def test_two_controllers_share_a_program_under_the_sanitisers(built, tmp_path):
+    quadrotor = built("quadrotor", target="cortex-m4").path
+    run("gcc", "-c", *SANITISED, *quadrotor.glob("src/*.c"), cwd=tmp_path)
+    for cart in (built().path, built(iterations=100).path):
+        parts = Path(__file__).with_name("exercise.c"), *cart.glob("src/*.c"), *tmp_path.glob("*.o")
+        headers = f"-I{cart}/include", f"-I{quadrotor}/include"
+        run("gcc", *SANITISED, *headers, *parts, "-lm", cwd=tmp_path)
+        statuses = run(tmp_path / "a.out", env={"ASAN_OPTIONS": "detect_leaks=0"}).split()
+        assert {"ok", "infeasible", "invalid_state", "diverged"} <= set(statuses)
 
 
 @pytest.mark.parametrize(

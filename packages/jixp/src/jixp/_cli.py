@@ -7,6 +7,7 @@ import keyword
 import os
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 from pathlib import Path
 
 from jixp._analysis import analyse
@@ -40,6 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="jixp", description="A small Lisp that compiles neural networks to JAX and MLX."
     )
+    parser.add_argument("--version", action="version", version=f"jixp {version('jixp')}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     compiler, runner, checker = (
         commands.add_parser(name, help=text, description=text)

@@ -4,7 +4,9 @@ Flax NNX objects hold mutable state, and refuse updates from inside a trace that
 them. So the function gets clones, and what it did to those is copied back once it has run.
 """
 
+import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from types import MethodType
@@ -22,6 +24,16 @@ def named_after[F: Callable[..., Any]](f: Callable[..., Any], wrapper: F) -> F:
         raise TaxprError(f"expected a function to transform; got {f!r}.")
     if jax.tree_util.all_leaves([f]):
         functools.update_wrapper(wrapper, f, updated=())
+    return wrapper
+
+
+def with_other_result[F: Callable[..., Any]](f: Callable[..., Any], wrapper: F) -> F:
+    """As `named_after`, but without `f`'s return annotation, which other tools would believe."""
+    named_after(f, wrapper)
+    with contextlib.suppress(TypeError, ValueError):  # a built-in may have no signature
+        signature = inspect.signature(wrapper).replace(return_annotation=inspect.Signature.empty)
+        vars(wrapper)["__signature__"] = signature
+    wrapper.__annotations__ = {k: v for k, v in wrapper.__annotations__.items() if k != "return"}
     return wrapper
 
 

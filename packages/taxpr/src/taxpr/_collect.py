@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 import jaxpr_core as jc
-from taxpr._call import Call, named_after
+from taxpr._call import Call, with_other_result
 from taxpr._conform import conform
 from taxpr._errors import TaxprError
 from taxpr._places import Place
@@ -49,7 +49,7 @@ def collect[**P, R](
 
         return output, _by_name(slots, value)
 
-    return named_after(f, collected)
+    return with_other_result(f, collected)
 
 
 def collect_grads[**P](
@@ -90,7 +90,7 @@ def collect_grads[**P](
 
         return value, _by_name(slots, gradient)
 
-    return named_after(f, collected)
+    return with_other_result(f, collected)
 
 
 def _listed(names: Names) -> list[Hashable] | None:

@@ -8,7 +8,7 @@ import jax
 
 import jaxpr_core as jc
 from taxpr._blame import Origin, has_nonfinite
-from taxpr._call import Call, is_stateful, named_after
+from taxpr._call import Call, is_stateful, with_other_result
 from taxpr._errors import TaxprError
 from taxpr._execution import Execution
 from taxpr._trees import Skeleton, is_array
@@ -80,7 +80,7 @@ def find_nonfinite[**P](f: Callable[P, Any]) -> Callable[P, NonFinite | None]:
         with jax.debug_nans(False), jax.debug_infs(False):
             return _search(program, dict(zip(names, arrays, strict=True)))
 
-    return named_after(f, find)
+    return with_other_result(f, find)
 
 
 def _refuse_tracers(values: list[Any]) -> None:

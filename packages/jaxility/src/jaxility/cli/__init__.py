@@ -12,8 +12,6 @@ from jaxility._errors import JaxilityError, ModelWarning
 from jaxility.cli._parser import parser
 from jaxility.cli._report import Report, emit, progress
 
-__all__ = ["main"]
-
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = parser().parse_args(arguments)

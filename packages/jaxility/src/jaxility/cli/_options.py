@@ -15,7 +15,16 @@ from jaxility.robot import ArticulatedRobot, Robot
 from jaxility.robot._find import find_robot
 
 _KEYS = {
-    "robot": ("dt", "floating_base", "locked", "friction_width", "substeps", "feet", "stance"),
+    "robot": (
+        "dt",
+        "floating_base",
+        "locked",
+        "passive",
+        "friction_width",
+        "substeps",
+        "feet",
+        "stance",
+    ),
     "scenario": ("x0", "steps", "x_ref", "u_ref", "params", "preview", "plant"),
     "composition": tuple(field.name for field in dataclasses.fields(Composition)),
 }

@@ -35,7 +35,8 @@ def verify(options: Namespace) -> Report:
         "problem": f"{m.problem.template}, horizon {m.problem.horizon}, {m.problem.precision}"
         + _policy_note(m.problem.composition)
         + ("; the policy given is equal" if options.policy is not None else "")
-        + ("; the composition given is equal" if composition else ""),
+        + ("; the composition given is equal" if composition else "")
+        + ("; template options not compared" if options.options is not None else ""),
         "sources": f"{len(m.sources.files)} files",
         "target": f"{m.target.profile.name}, {m.target.toolchain.identity}",
         "binaries": ", ".join(file.name for file in m.binaries.files)

@@ -59,7 +59,8 @@ def _linearise(outputs: Sequence[Scalar], inputs: Sequence[Node]) -> _Edges:
         }
         if active and node.op == "call":
             # Splicing the rule in, rather than its matrix, keeps a solve's derivative a solve.
-            tangents[node] = node.payload.tangents(set(active.values()))
+            rule: CustomRule = node.payload
+            tangents[node] = rule.tangents(set(active.values()))
             edges |= {x.graph.node("tangent", (x,)): [(x, 1.0)] for x in active.values()}
             edges |= linear_edges(tangents[node])
         elif active:

@@ -1,6 +1,5 @@
 import math
-import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -11,12 +10,12 @@ from numpy.typing import ArrayLike
 import jaxpr_core as jc
 from jaxility import _checks
 from jaxility._checks import Array
-from jaxility._errors import JaxilityError, ModelWarning
+from jaxility._errors import JaxilityError
 from jaxility._names import unknown
-from jaxility.robot import _dynamics, _kinematics, _rotations, _survey
+from jaxility.robot import _dynamics, _joints, _kinematics, _rotations, _survey
 from jaxility.robot._centroidal import CentroidalRobot
 from jaxility.robot._kinematics import Pose
-from jaxility.robot._links import Mechanism, Omission
+from jaxility.robot._links import Mechanism
 from jaxility.robot._robot import BASE_POSE, BASE_VELOCITY, MAX_SIZE, MAX_SUBSTEPS, Origin, Robot
 from jaxility.robot._tree import Frame, Tree, assemble, quaternion_of
 
@@ -50,6 +49,7 @@ class ArticulatedRobot(Robot):
         dt: float,
         floating_base: bool | None = None,
         locked: Locked = (),
+        passive: Iterable[str] = (),
         friction_width: float = 0.05,
         substeps: int | None = None,
         origin: Origin | None = None,
@@ -57,9 +57,10 @@ class ArticulatedRobot(Robot):
     ) -> None:
         if not isinstance(floating_base, bool | None):
             raise JaxilityError(f"floating_base must be True or False; got {floating_base!r}")
-        held = _locked_positions(mechanism, locked)
+        mechanism = _joints.without_drives(mechanism, passive)
+        held = _joints.locked_positions(mechanism, locked)
         tree = assemble(mechanism, floating_base, held)
-        _report_omissions(mechanism, held, tree)
+        _joints.report_omissions(mechanism, held, tree)
         driven = [i for i, joint in enumerate(tree.joints) if joint.effort is not None]
         if not driven:
             raise JaxilityError(f"{mechanism.name} has no driven joint that is free to move")
@@ -211,46 +212,3 @@ def _rest_position(limits: tuple[float, float]) -> float:
         if high - low < math.inf
         else min(max(0, low), high)
     )
-
-
-def _locked_positions(mechanism: Mechanism, locked: object) -> dict[str, float]:
-    joints = {joint.name: joint for link in mechanism.links for joint in link.joints}
-    if isinstance(locked, str) or not isinstance(locked, Iterable):
-        raise JaxilityError(f"locked must list joints, or map them to positions; got {locked!r}")
-    positions = {}
-    for name in locked:
-        if not isinstance(name, str) or name not in joints:
-            raise unknown("joint", name, joints)
-        given = locked[name] if isinstance(locked, Mapping) else np.clip(0, *joints[name].limits)
-        positions[name] = float(_checks.vector(f"the position of {name!r}", given, 1)[0])
-        low, high = joints[name].limits
-        if not low - 1e-6 <= positions[name] <= high + 1e-6:
-            unit = "metres" if joints[name].kind == "prismatic" else "radians"
-            raise JaxilityError(
-                f"joint {name!r} cannot be locked at {positions[name]:g}: its limits are {low:g} "
-                f"to {high:g} {unit}"
-            )
-    return positions
-
-
-def _unphysical(tree: Tree) -> Iterator[Omission]:
-    for joint in tree.joints:
-        for name in ("armature", "damping", "friction", "stiffness"):
-            value = getattr(joint, name)
-            text = f"joint {joint.name!r} has {name} {value:g}"
-            if not math.isfinite(value):
-                yield Omission(text, fatal=True)
-            elif value < 0:
-                yield Omission(f"{text}, which no real joint has; it is modelled as given")
-
-
-def _report_omissions(mechanism: Mechanism, locked: Mapping[str, float], tree: Tree) -> None:
-    matter = [o for o in mechanism.omissions if not (o.joints and set(o.joints) <= set(locked))]
-    matter += _unphysical(tree)
-    if fatal := [omission.text for omission in matter if omission.fatal]:
-        raise JaxilityError(f"{mechanism.name}: {'; '.join(fatal)}")
-    texts = [omission.text for omission in matter]
-    if tree.floating:
-        texts.append("contact is not modelled, so the floating base is in free flight")
-    for text in texts:
-        warnings.warn(f"{mechanism.name}: {text}", ModelWarning, stacklevel=5)

@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import reprlib
 import sys
 import sysconfig
 import traceback
@@ -14,6 +15,7 @@ from typing import Any
 from jaxility import zoo
 from jaxility._errors import JaxilityError
 from jaxility._names import unknown
+from jaxility.manifest._records import MANIFEST_FILE
 from jaxility.robot._jaxterity import is_jaxterity
 from jaxility.robot._robot import Robot
 
@@ -29,6 +31,11 @@ def find_robot(robot: object, **settings: Any) -> Robot:
             return Robot.from_file(text, **settings)
         if text.lower().endswith(".py"):
             raise JaxilityError(f"name the robot in that file too, as in {text}:robot")
+        if text not in zoo.names() and os.path.isfile(Path(text, MANIFEST_FILE)):  # noqa: PTH113
+            raise JaxilityError(
+                f"{text} is a finished build, which does not hold the robot's JAX dynamics. Name "
+                "the robot, with that build's options: the same arguments give the same binary."
+            )
         robot = (
             _from_python(Path(file).expanduser(), name)
             if file.lower().endswith(".py")
@@ -39,7 +46,7 @@ def find_robot(robot: object, **settings: Any) -> Robot:
     if not isinstance(robot, Robot):
         raise JaxilityError(
             "robot must be a jaxility.Robot, a zoo name, 'file.py:name', a URDF or MJCF file, or "
-            f"a Jaxterity robot; got {robot!r}"
+            f"a Jaxterity robot; got {reprlib.repr(robot)}"
         )
     if settings:
         raise JaxilityError(
@@ -64,6 +71,7 @@ def _from_python(path: Path, name: str) -> object:
         raise JaxilityError(
             f"{path}:{name} must be a jaxility.Robot, or a function of no arguments that returns "
             f"one; got a {type(found).__name__}"
+            + (". Wrap dynamics as `jaxility.Robot(name, f, ...)`." if callable(found) else "")
         )
     return found
 

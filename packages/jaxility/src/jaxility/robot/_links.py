@@ -62,6 +62,8 @@ class Mechanism:
     links: tuple[Link, ...]
     gravity: Array = field(default_factory=lambda: np.array([0, 0, -9.81]))
     omissions: tuple[Omission, ...] = ()
+    names_drives: bool = False
+    """Whether the source says which joints are driven. If not, all are taken to be."""
 
 
 def transform(rotation: ArrayLike | None = None, translation: ArrayLike = 0) -> Array:

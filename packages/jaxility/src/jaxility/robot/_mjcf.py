@@ -57,7 +57,8 @@ def read_mjcf(root: Element, path: Path) -> tuple[Mechanism, Any]:
             omissions.append(Omission(f"{text} {links[index].name!r}"))
     omissions += [*_omissions(model), *map(Omission, dict.fromkeys(heard))]
     gravity = np.zeros(3) if _disabled(model, "GRAVITY") else model.opt.gravity.copy()
-    return Mechanism(root.get("model") or path.stem, tuple(links), gravity, tuple(omissions)), spec
+    name = root.get("model") or path.stem
+    return Mechanism(name, tuple(links), gravity, tuple(omissions), efforts is not None), spec
 
 
 def _disabled(model: Any, *flags: str) -> bool:

@@ -125,14 +125,16 @@ class Robot:
         dt: float = 0.01,
         floating_base: bool | None = None,
         locked: Iterable[str] | Mapping[str, float] = (),
+        passive: Iterable[str] = (),
         friction_width: float = 0.05,
         substeps: int | None = None,
     ) -> "ArticulatedRobot":
         """Read a URDF or MJCF file. What it holds and we do not model is a warning or an error.
 
-        `floating_base` overrides the file. `locked` lists joints, or maps them to positions. Dry
-        friction is smoothed over speeds of `friction_width`. By default `substeps` is as many as
-        the joints' damping and friction need for stable integration.
+        `floating_base` overrides the file. `locked` lists joints, or maps them to positions.
+        `passive` lists joints that have no motor. Dry friction is smoothed over speeds of
+        `friction_width`. By default `substeps` is as many as the joints' damping and friction need
+        for stable integration.
         """
         from jaxility.robot._file import from_file  # it needs MuJoCo, which is optional
 
@@ -141,6 +143,7 @@ class Robot:
             dt=dt,
             floating_base=floating_base,
             locked=locked,
+            passive=passive,
             friction_width=friction_width,
             substeps=substeps,
         )
@@ -152,6 +155,7 @@ class Robot:
         dt: float = 0.01,
         floating_base: bool | None = None,
         locked: Iterable[str] | Mapping[str, float] = (),
+        passive: Iterable[str] = (),
         friction_width: float = 0.05,
         substeps: int | None = None,
     ) -> "ArticulatedRobot":
@@ -163,6 +167,7 @@ class Robot:
             dt=dt,
             floating_base=floating_base,
             locked=locked,
+            passive=passive,
             friction_width=friction_width,
             substeps=substeps,
         )
@@ -195,7 +200,14 @@ def flat_dynamics(robot: Robot) -> Callable[[Any, Any, Any], Any]:
 
     def dynamics(x: Any, u: Any, p: Any) -> Any:
         params = _checks.unflatten(p, robot.params or {})
-        result = robot.dynamics(x, u) if robot.params is None else robot.dynamics(x, u, params)
+        try:
+            result = robot.dynamics(x, u) if robot.params is None else robot.dynamics(x, u, params)
+        except TypeError as error:
+            if error.__traceback__ and error.__traceback__.tb_next:  # from within the function
+                raise
+            raise JaxilityError(
+                f"{error}. The dynamics are f(x, u), or f(x, u, params) if the Robot has `params`"
+            ) from None
         try:
             shape = (result := jnp.asarray(result)).shape
         except (TypeError, ValueError):

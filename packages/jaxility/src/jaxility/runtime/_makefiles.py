@@ -65,7 +65,14 @@ _CMAKE = """\
 cmake_minimum_required(VERSION 3.13)
 project(ctl_controller C)
 
-# For {target}, add to your flags: {machine}
+# The flags for {target}. A compiler that does not take them all gets none.
+set(CTL_MACHINE "{machine}" CACHE STRING "Compiler flags for the controller's processor")
+include(CheckCCompilerFlag)
+check_c_compiler_flag("${{CTL_MACHINE}}" CTL_MACHINE_ACCEPTED)
+if(CTL_MACHINE_ACCEPTED)
+    string(APPEND CMAKE_C_FLAGS " ${{CTL_MACHINE}}")
+endif()
+
 add_library(@name@ STATIC
     {sources})
 target_include_directories(@name@ PUBLIC include)
@@ -121,7 +128,8 @@ def cmake_lists(target: Target, sources: Sequence[str], acados: Sequence[str] | 
     return _CMAKE.format(
         acados="" if acados is None else uses_acados,
         target=target.name,
-        machine=" ".join(target.gcc_flags) or "nothing",
+        # Firmware's flags include the calling convention, which is its toolchain file's to choose.
+        machine="" if target.board else " ".join(target.gcc_flags),
         sources="\n    ".join(sources),
         flags=" ".join(flag for flag in C_FLAGS if not flag.startswith("-std")),
     )

@@ -1,5 +1,6 @@
 """A solver and the runtime's C, together as one self-contained project."""
 
+import hashlib
 import itertools
 import re
 from collections.abc import Mapping
@@ -107,6 +108,12 @@ def _definitions(problem: ProblemRecord, solver: Solver) -> str:
         *_offsets("PARAMETER", "Where each parameter starts", parameters),
         *_offsets("CONSTRAINT", "Where each constraint starts", rows),
         *_offsets("COST", "Each cost's number", {cost.name: 1 for cost in problem.costs}),
+    ]
+    digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()[:8]
+    lines += [
+        "\n/* So that this header cannot be linked with a library of other types or sizes. */",
+        f"#define CTL_MATCHING_INIT ctl_init_for_header_{digest}",
+        "#define ctl_init CTL_MATCHING_INIT",
     ]
     return "\n".join(lines)
 

@@ -72,7 +72,10 @@ def simulate(artifact: Artifact, scenario: Scenario | None = None) -> Simulation
 
 def schedule_for(artifact: Artifact, scenario: Scenario | None) -> Schedule:
     if not isinstance(artifact, Artifact):
-        raise JaxilityError(f"expected the Artifact that jaxility.build returns; got {artifact!r}")
+        raise JaxilityError(
+            f"expected the Artifact that jaxility.build returns; got {artifact!r}. A stored build "
+            "has no JAX plant, so build it again: the same arguments give the same binary."
+        )
     problem, robot = artifact.manifest.problem, artifact.robot
     if scenario is None and isinstance(robot, Preset):
         scenario = robot.scenario(problem.template)

@@ -1,6 +1,7 @@
 """Dynamics as the back ends take them."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxility._checks import Array
-from jaxility._errors import JaxilityError
+from jaxility._errors import JaxilityError, ModelWarning
 from jaxility.lowering._lower import Lowered, lower
 from jaxility.robot._robot import Robot, default_parameters, flat_dynamics, sample_map
 
@@ -34,6 +35,9 @@ class Model:
     def of(robot: Robot) -> "Model":
         sizes = robot.nx, robot.nu, default_parameters(robot).size
         lowered = lower(flat_dynamics(robot), *map(np.zeros, sizes), differentiate=2)
+        if not any(j >= robot.nx for j in lowered.jacobian.sparsity_out(0).get_col()):
+            text = f"{robot.name}: the dynamics have no slope in u, so the controller cannot steer"
+            warnings.warn(text, ModelWarning, stacklevel=2)
         return Model(
             lowered.function,
             lowered.jacobian,

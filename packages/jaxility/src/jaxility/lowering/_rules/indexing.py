@@ -36,17 +36,8 @@ def _places(op: Operation, start: Scalar, count: int, clamp: bool) -> list[tuple
 def _note_strays(
     op: Operation, shape: Sequence[int], starts: Iterable[Sequence[Scalar]], sizes: Sequence[int]
 ) -> None:
-    """Log the first constant index that puts a window outside the array, or that there is none."""
-    faults = (
-        # JAX has already added the length to a negative index.
-        f"index {int(i) - n * (i < 0)} is out of range for axis {axis} of an array of shape "
-        f"{tuple(shape)}. JAX {'drops the write' if op.name.startswith('scatter') else 'clamps it'}"
-        ", and so does the lowered function."
-        for start in starts
-        for axis, (i, n, size) in enumerate(zip(start, shape, sizes, strict=True))
-        if not isinstance(i, Node) and not 0 <= i <= n - size
-    )
-    op.evaluator.strays.note(op.step.site, next(faults, None))
+    known = ([None if isinstance(i, Node) else i for i in start] for start in starts)
+    op.evaluator.strays.note(op.step.site, shape, known, sizes)
 
 
 def _read(op: Operation, x: Array, starts: Sequence[Scalar], sizes: Sequence[int]) -> Array:

@@ -1,6 +1,7 @@
 """Trace a policy, and run its jaxpr through the rules."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ import numpy as np
 import jaxpr_core as jc
 from jaxility.lowering._errors import LoweringError
 from jaxility.lowering._lower import _untraceable, scope
+from jaxility.lowering._strays import StrayLog
 from jaxility.lowering._types import avals
 from jaxility.policy._c import _layers  # noqa: F401 (registers them)
 from jaxility.policy._c._program import (
@@ -53,6 +55,8 @@ def trace(policy: Callable[..., Any], inputs: Mapping[str, int], outputs: int) -
             failure = _untraceable(error)
             called = ", ".join(f"{name} of shape ({size},)" for name, size in inputs.items())
             message = f"{failure.args[0]}\nThe policy was called with {called}, in float32."
+            if "positional argument" in message:
+                message += " The composition's `inputs` say what it is given."
             raise LoweringError(message, failure.source) from error
         _check_result(result, outputs)
 
@@ -60,12 +64,19 @@ def trace(policy: Callable[..., Any], inputs: Mapping[str, int], outputs: int) -
         # A vector may be read past its end, which the caller's array does not allow.
         own = builder.copy(observation)
         parts = np.split(own.index, np.cumsum([*inputs.values()])[:-1])
-        interpreter = jc.Interpreter(
-            {}, default=lambda step: (_apply(Operation(builder, step)), None), constant=_constant
-        )
+        strays = StrayLog()
+
+        def apply(step: jc.Step) -> tuple[Sequence[Value | LoweringError], None]:
+            op = Operation(builder, step)
+            if windows := _windows(op, step.args):
+                strays.note(step.site, *windows)
+            return _apply(op), None
+
+        interpreter = jc.Interpreter({}, default=apply, constant=_constant)
         (action,), _ = interpreter.run(jaxpr, [View(own.buffer, part) for part in parts])
     if isinstance(action, LoweringError):
         raise action
+    strays.warn()
     return builder.finish(observation.buffer, action)
 
 
@@ -84,6 +95,23 @@ def _constant(value: Any, aval: Any) -> Value | LoweringError:
     if jnp.issubdtype(aval.dtype, jax.dtypes.prng_key):
         return LoweringError(f"a random key cannot be compiled into a C policy: {_RANDOM}")
     return np.asarray(value).astype(aval.dtype)
+
+
+def _windows(op: Operation, args: Sequence[Any]) -> tuple[Any, Any, Any] | None:
+    """If it indexes: the operand's shape, where its constant windows start, and their sizes."""
+    types = avals(op.step.eqn.invars)
+    if op.name in ("dynamic_slice", "dynamic_update_slice"):
+        reads = op.name == "dynamic_slice"
+        start = [int(i) if isinstance(i, np.ndarray) else None for i in args[1 if reads else 2 :]]
+        return types[0].shape, [start], op.result.shape if reads else types[1].shape
+    if not op.name.startswith(("gather", "scatter")) or not isinstance(args[1], np.ndarray):
+        return None
+    numbers, rank = op.params["dimension_numbers"], len(types[0].shape)
+    axes = numbers.start_index_map if op.name == "gather" else numbers.scatter_dims_to_operand_dims
+    starts = np.zeros((*args[1].shape[:-1], rank), int)
+    starts[..., list(axes)] = args[1]
+    rows = starts.reshape(math.prod(starts.shape[:-1]), rank).tolist()
+    return types[0].shape, rows, op.params.get("slice_sizes", np.minimum(types[0].shape, 1))
 
 
 def _apply(op: Operation) -> Sequence[Value | LoweringError]:

@@ -19,6 +19,7 @@ int ctl_solver_set_constraint_bounds(ctl_workspace *workspace, const ctl_real *l
                                      const ctl_real *upper);
 
 #ifndef GUARD_ITSELF
+#undef ctl_init
 #define ctl_init ctl_solver_init
 #define ctl_reset ctl_solver_reset
 #define ctl_step ctl_solver_step

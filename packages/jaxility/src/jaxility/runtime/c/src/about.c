@@ -5,6 +5,15 @@
 #define SOURCE_HASH ""
 #endif
 
+/* For those who look functions up by name, and have no header. */
+#undef ctl_init
+#ifdef __GNUC__
+__attribute__((visibility("default")))
+#endif
+int ctl_init(ctl_workspace *workspace) {
+    return CTL_MATCHING_INIT(workspace);
+}
+
 const char *ctl_source_hash(void) {
     return SOURCE_HASH;
 }

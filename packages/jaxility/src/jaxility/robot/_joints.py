@@ -1,0 +1,83 @@
+"""Which of a mechanism's joints are locked or passive, and what its user should be told."""
+
+import math
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from jaxility import _checks
+from jaxility._errors import JaxilityError, ModelWarning
+from jaxility._names import unknown
+from jaxility.robot._links import OPEN, Link, Mechanism, Omission
+from jaxility.robot._tree import Tree
+
+
+def locked_positions(mechanism: Mechanism, locked: object) -> dict[str, float]:
+    joints = {joint.name: joint for link in mechanism.links for joint in link.joints}
+    if isinstance(locked, str) or not isinstance(locked, Iterable):
+        raise JaxilityError(f"locked must list joints, or map them to positions; got {locked!r}")
+    positions = {}
+    for name in locked:
+        if not isinstance(name, str) or name not in joints:
+            raise unknown("joint", name, joints)
+        given = locked[name] if isinstance(locked, Mapping) else np.clip(0, *joints[name].limits)
+        positions[name] = float(_checks.vector(f"the position of {name!r}", given, 1)[0])
+        low, high = joints[name].limits
+        if not low - 1e-6 <= positions[name] <= high + 1e-6:
+            unit = "metres" if joints[name].kind == "prismatic" else "radians"
+            raise JaxilityError(
+                f"joint {name!r} cannot be locked at {positions[name]:g}: its limits are {low:g} "
+                f"to {high:g} {unit}"
+            )
+    return positions
+
+
+def without_drives(mechanism: Mechanism, passive: object) -> Mechanism:
+    if isinstance(passive, str) or not isinstance(passive, Iterable):
+        raise JaxilityError(f"passive must list joints; got {passive!r}")
+    known = [joint.name for link in mechanism.links for joint in link.joints]
+    for name in (names := list(passive)):
+        if name not in known:
+            raise unknown("joint", name, known)
+
+    def adjusted(link: Link) -> Link:
+        joints = (replace(j, effort=None) if j.name in names else j for j in link.joints)
+        return replace(link, joints=tuple(joints))
+
+    return replace(mechanism, links=tuple(map(adjusted, mechanism.links)))
+
+
+def _maybe_passive(tree: Tree) -> Iterator[Omission]:
+    """Files mark a joint without a motor by an effort of zero, which is also how they say unset."""
+    driven = [joint for joint in tree.joints if joint.effort is not None]
+    unlimited = [joint.name for joint in driven if joint.effort == OPEN]
+    if 0 < len(unlimited) < len(driven):
+        yield Omission(
+            f"unlike the other joints, {', '.join(unlimited)} will be driven with no limit on the "
+            "effort. List in `passive` any that has no motor"
+        )
+
+
+def _unphysical(tree: Tree) -> Iterator[Omission]:
+    for joint in tree.joints:
+        for name in ("armature", "damping", "friction", "stiffness"):
+            value = getattr(joint, name)
+            text = f"joint {joint.name!r} has {name} {value:g}"
+            if not math.isfinite(value):
+                yield Omission(text, fatal=True)
+            elif value < 0:
+                yield Omission(f"{text}, which no real joint has; it is modelled as given")
+
+
+def report_omissions(mechanism: Mechanism, locked: Mapping[str, float], tree: Tree) -> None:
+    matter = [o for o in mechanism.omissions if not (o.joints and set(o.joints) <= set(locked))]
+    matter += [*_unphysical(tree), *(() if mechanism.names_drives else _maybe_passive(tree))]
+    if fatal := [omission.text for omission in matter if omission.fatal]:
+        raise JaxilityError(f"{mechanism.name}: {'; '.join(fatal)}")
+    texts = [omission.text for omission in matter]
+    if tree.floating:
+        texts.append("contact is not modelled, so the floating base is in free flight")
+    for text in texts:
+        warnings.warn(f"{mechanism.name}: {text}", ModelWarning, stacklevel=5)
