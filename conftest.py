@@ -10,5 +10,5 @@ def pytest_configure(config):
 
 
 def pytest_collection_finish():
-    """With JAX, SciPy and MuJoCo imported, each full collection walks a million lasting objects."""
+    """With JAX, SciPy and MuJoCo imported, each full collection walks many lasting objects."""
     gc.set_threshold(100_000, 20, 100)

@@ -52,7 +52,7 @@ def tests(session: nox.Session, package: str, jax: str) -> None:
     extra = {"jaxility": "[robots]", "jixp": "[check]"}.get(package, "")
     own = "-e", "packages/jaxpr-core", "-e", f"packages/{package}{extra}"
     session.install(*own, "--group", "test", f"jax=={jax}.*")
-    session.run("pytest", *(session.posargs or [f"packages/{package}"]))
+    session.run("pytest", "-m", "", *(session.posargs or [f"packages/{package}"]))
 
 
 @nox.session(venv_backend="none")

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 HERE = Path(__file__).parent
 
 
@@ -13,12 +15,14 @@ def environment(devices):
     return os.environ | {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": str(devices)}
 
 
+@pytest.mark.slow
 def test_on_four_devices():
     command = [sys.executable, "-m", "pytest", "-n0", "-pno:cacheprovider", "four_devices.py"]
     done = subprocess.run(command, cwd=HERE, env=environment(4), capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+@pytest.mark.slow
 def test_in_two_processes(tmp_path):
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))

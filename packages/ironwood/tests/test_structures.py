@@ -289,6 +289,7 @@ type Twice[T] = tuple[T, T]
         (Extend[Extend[RowBox, "1"], "2"], RowBox(np.ones((5, 2, 1, 3))), [(2, 1, 3)]),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*no annotation marks a batch")
 def test_what_the_body_sees(annotation, value, shapes):
     seen = []
 

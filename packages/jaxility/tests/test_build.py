@@ -49,7 +49,7 @@ def test_bad_robots(changes, message):
         ({"robot": "cartpol"}, "Did you mean 'cartpole'"),
         ({"robot": integrator(dynamics=lambda x, u: u)}, r"test_build.py:\d+: .* shape \(2,\)"),
         ({"robot": integrator(dynamics=lambda x, u: x if u > 0 else -x)}, r"test_build.py:\d+"),
-        ({"robot": integrator(dynamics=lambda x, u: jnp.log(-1 - x * x))}, "not finite at any"),
+        ({"robot": integrator(dynamics=lambda x, u: jnp.log(-1 - x * x) + u)}, "not finite at any"),
     ],
 )
 def test_bad_builds_write_nothing(tmp_path, arguments, message):
@@ -86,7 +86,7 @@ def test_every_kind_of_operation_reaches_c(built, monkeypatch, precision, toolch
 
 
 def test_sine_and_cosine_are_accurate_to_rounding(built):
-    robot = Robot("turn", lambda x, u: jnp.sin(x), nx=1, nu=1, dt=1, discrete=True)
+    robot = Robot("turn", lambda x, u: jnp.sin(x) + u, nx=1, nu=1, dt=1, discrete=True)
     rng = np.random.default_rng(0)
     angles = np.append(
         rng.normal(size=300) * 10 ** rng.uniform(-3, 7, 300), np.arange(9) * np.pi / 4

@@ -81,6 +81,7 @@ def test_mnist_learns_from_a_folder_a_download_and_the_cache(train, tmp_path, ur
 
 
 @pytest.mark.parametrize("name", ["lm", "gpt"])
+@pytest.mark.slow
 def test_language_models_learn_a_text(train, tmp_path, url, name):
     (tmp_path / "text").write_text("a robot arm\n" * 100)
     data = f"{url}/text" if name == "lm" else tmp_path / "text"

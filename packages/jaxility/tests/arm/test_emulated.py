@@ -11,7 +11,7 @@ from jaxility.targets._toolchain import find_toolchain
 
 
 @pytest.mark.parametrize("target", ["pi5", "cortex-m4", "ethos-u55"])
-@pytest.mark.parametrize("robot", ["cartpole", "quadrotor"])
+@pytest.mark.parametrize("robot", ["cartpole", pytest.param("quadrotor", marks=pytest.mark.slow)])
 def test_hil_passes_at_the_cost_of_float64(built, robot, target):
     result = jaxility.run_hil(built(robot, target=target))
     assert (result.divergence, result.emulated) == (None, True)
@@ -44,7 +44,10 @@ def test_the_trace_counts_a_known_loop_exactly(tmp_path):
     assert (clock[3] - clock[2]) - (clock[2] - clock[1]) == 3 * 1000
 
 
-@pytest.mark.parametrize(("robot", "limit"), [("cartpole", 32 * 1024), ("quadrotor", 128 * 1024)])
+@pytest.mark.parametrize(
+    ("robot", "limit"),
+    [("cartpole", 32 * 1024), pytest.param("quadrotor", 128 * 1024, marks=pytest.mark.slow)],
+)
 def test_the_m4_fits_and_does_no_double_arithmetic(built, robot, limit):
     artifact = built(robot, target="cortex-m4")
     assert (

@@ -29,6 +29,7 @@ def test_profiles_have_distinct_hashes():
         *((name, "zig") for name in ("cortex-a710", "qualcomm-iq10")),
     ],
 )
+@pytest.mark.slow
 def test_the_other_profiles_build_and_run(built, target, toolchain):
     artifact = built(target=target, toolchain=toolchain)
     result = jaxility.run_hil(artifact, SHORT)
@@ -38,6 +39,7 @@ def test_the_other_profiles_build_and_run(built, target, toolchain):
     )
 
 
+@pytest.mark.slow
 def test_apple_silicon_gets_a_reproducible_mach_o_library(built):
     artifact = built(target="apple-silicon")
     assert artifact.binary[:8] == bytes.fromhex("cffaedfe0c000001")
@@ -47,6 +49,7 @@ def test_apple_silicon_gets_a_reproducible_mach_o_library(built):
 @pytest.mark.parametrize(
     ("target", "toolchain"), [("pi5", None), ("neoverse-n1", "gcc"), ("cortex-m4", None)]
 )
+@pytest.mark.slow
 def test_cross_builds_are_reproducible_and_do_not_load_here(built, target, toolchain):
     artifact = built(target=target, toolchain=toolchain)
     assert jaxility.verify(artifact.path, rebuild=True).manifest == artifact.manifest
@@ -80,6 +83,7 @@ def test_make_links_firmware_for_a_users_own_board(built, tmp_path):
     jaxility.verify(folder)
 
 
+@pytest.mark.slow
 def test_float64_on_the_m4_shows_in_the_call_graph(built):
     artifact = built(target="cortex-m4", precision="float64")
     listing = find_toolchain(CORTEX_M4).run(

@@ -30,6 +30,7 @@ def stays_up(loop):
 
 
 @pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.slow
 def test_hil_passes_while_the_compiled_policy_works_gives_nan_and_saturates(composed, target):
     x_ref = np.zeros((200, 4))
     x_ref[:, 0] = np.interp(range(200), [0, 30, 50, 110, 130, 160], [0, 1.3, 1.3, -1.3, -1.3, 0])

@@ -272,6 +272,7 @@ def test_a_safety_controller_narrows_the_limits(read, soft, limits):
     assert (robot.x_min[0], robot.x_max[0]) == limits
 
 
+@pytest.mark.filterwarnings("ignore:.*slide_RZ will be driven with no limit")
 def test_a_planar_joints_limits_hold_on_both_slides(read):
     with pytest.warns(ModelWarning, match="planar joint 'slide'.* slide_RZ has none"):
         robot = read(URDF.replace('"prismatic"', '"planar"'))
@@ -324,7 +325,7 @@ def test_too_many_joints_come_with_a_hint(read):
             "<rotor_inertia>, given for spin",
         ),
         (in_shoulder('<dynamics damping="-1"/>'), "'shoulder' has damping -1"),
-        (URDF.replace('effort="30"', 'effort="-1"'), "'shoulder' has effort -1, read as no limit"),
+        (URDF.replace('city="3"', 'city="-1"'), "'shoulder' has velocity -1, read as no limit"),
     ],
     ids=lambda value: value[:24],
 )

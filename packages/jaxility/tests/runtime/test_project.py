@@ -86,6 +86,7 @@ def test_a_header_links_only_with_a_library_of_its_types_and_sizes(built, tmp_pa
         link(built(precision="float32"))
 
 
+@pytest.mark.slow
 def test_two_controllers_share_a_program_under_the_sanitisers(built, tmp_path):
     quadrotor = built("quadrotor", target="cortex-m4").path
     run("gcc", "-c", *SANITISED, *quadrotor.glob("src/*.c"), cwd=tmp_path)

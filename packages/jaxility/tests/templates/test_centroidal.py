@@ -7,6 +7,7 @@ import jaxility
 from jaxility import CentroidalRobot, JaxilityError, ModelWarning, Robot, Scenario
 
 
+@pytest.mark.slow
 def test_the_quadruped_trots_inside_its_cones(built):
     artifact = built("quadruped", template="CentroidalMPC")
     scenario = artifact.robot.scenario("CentroidalMPC")
@@ -24,6 +25,7 @@ def test_the_quadruped_trots_inside_its_cones(built):
     assert jaxility.run_hil(artifact).passed
 
 
+@pytest.mark.slow
 def test_one_contact_under_changing_friction_and_a_force_limit(built):
     hopper = CentroidalRobot(
         "hopper", mass=2, inertia=5, feet=[0, 0, 0], position=[0, 0, 0.1], dt=0.05

@@ -41,6 +41,7 @@ def test_attitude_error_is_the_rotation_in_the_references_axes():
         np.testing.assert_allclose(jaxility.attitude_error(-q, 3 * reference), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_declared_quaternion_takes_the_short_way(built):
     def yawed(degrees):
         return np.pad(
@@ -88,6 +89,7 @@ def test_an_equinox_residual_cuts_the_tracking_error(built):
     assert errors[1] < errors[0] / 5
 
 
+@pytest.mark.slow
 def test_the_arm_gives_the_cost_of_acados_and_passes_hil(built):
     result = jaxility.run_hil(built("arm6"))
     assert result.passed
