@@ -1,6 +1,9 @@
 import gc
 import os
 
+# Each worker has one core, and idle BLAS threads would spin on the others'.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 
 def pytest_configure(config):
     """The tests start Python and import JAX many times. If bytecode may not be written beside its

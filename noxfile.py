@@ -58,7 +58,7 @@ def tests(session: nox.Session, package: str, jax: str) -> None:
 @nox.session(venv_backend="none")
 def cross(session: nox.Session) -> None:
     """What crosses packages: the tools on one another, the dependency rules, the docs, the tour."""
-    session.run("pytest", "tests", *session.posargs)
+    session.run("pytest", "-m", "", "tests", *session.posargs)
 
 
 @nox.session(venv_backend="none")

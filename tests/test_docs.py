@@ -11,6 +11,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("packages/*/*.md"), *ROOT.glob("docs/**/*.md")])
 NEED_EXTRAS = {"docs/jaxility/export.md": "export"}  # and the nox session that has them
+SLOW = {"docs/jaxility/robots.md", "docs/jaxility/costs.md"}
 
 
 def examples(page):
@@ -21,7 +22,11 @@ def name(page):
     return str(page.relative_to(ROOT))
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name)
+def marked(page):
+    return pytest.param(page, marks=[pytest.mark.slow] * (name(page) in SLOW))
+
+
+@pytest.mark.parametrize("page", [marked(page) for page in PAGES if examples(page)], ids=name)
 def test_the_examples_run(page, tmp_path):
     if name(page) in NEED_EXTRAS and not os.environ.get("WITH_EXTRAS"):
         pytest.skip(f"`nox -s {NEED_EXTRAS[name(page)]}` runs this page")

@@ -3,11 +3,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import jaxility
 
 TOUR = Path(__file__).parents[1] / "examples/tour/tour.py"
 
 
+@pytest.mark.slow
 def test_the_tour_trains_a_policy_that_does_most_of_the_work(tmp_path):
     done = subprocess.run([sys.executable, TOUR], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -1,6 +1,8 @@
 import os
 
+import jax
 import pytest
+from jax.experimental.compilation_cache import compilation_cache
 
 import jaxility
 from jaxility._errors import MissingToolError
@@ -8,13 +10,21 @@ from jaxility._errors import MissingToolError
 
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory, pytestconfig):
-    """Keep the tests' keys away from the user's, and zig's cache from one run to the next."""
+    """Keep the tests' keys away from the user's, and the compilers' cache from one run to the next."""
     folder = tmp_path_factory.mktemp("home")
     if cache := getattr(pytestconfig, "cache", None):
         (folder / "cache").symlink_to(cache.mkdir("jaxility"))
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JAXILITY_HOME", str(folder))
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def xla_cache(tmp_path_factory):
+    """Each build compiles its robot with XLA, to check the C, and most robots are built often."""
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    compilation_cache.set_cache_dir(str(tmp_path_factory.mktemp("xla")))
+    compilation_cache.reset_cache()
 
 
 @pytest.hookimpl(wrapper=True)

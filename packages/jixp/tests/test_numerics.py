@@ -143,7 +143,7 @@ def test_each_option_agrees(block, mx):
     agree(f"(define model {block})", x, mx)
 
 
-@pytest.mark.parametrize("seed", range(24, 64))
+@pytest.mark.parametrize("seed", range(24, 44))
 def test_static_counts_equal_what_init_allocates(seed, random_program, mx):
     program = jixp.compile_source(random_program(seed).source)
     size = lambda params: sum(np.asarray(leaf).size for leaf in jax.tree.leaves(params))

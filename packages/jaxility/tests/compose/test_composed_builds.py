@@ -47,6 +47,7 @@ def test_hil_passes_while_the_compiled_policy_works_gives_nan_and_saturates(comp
 @pytest.mark.parametrize(
     ("action", "reason"), [(np.nan, "non_finite"), (80, "input_outside"), (None, "stale")]
 )
+@pytest.mark.slow
 def test_the_pole_stays_up_when_an_outside_policy_fails(composed, target, action, reason):
     scenario = Scenario([0, 0.05, 0, 0], 60, actions=failing_after(10, action))
     result = jaxility.run_hil(composed(target), scenario)
@@ -121,6 +122,7 @@ def test_the_builds_check_notices_a_wrong_policy(composed, fault):
         _check.compare(lambda *inputs: fault(compiled(*inputs)), expected)
 
 
+@pytest.mark.slow
 def test_the_c_interface_under_the_sanitisers(composed, tmp_path):
     project, exercise = composed().path, Path(__file__).with_name("exercise.c")
     flags = [*SANITISED, "-Wall", "-Wextra", f"-I{project}/include"]

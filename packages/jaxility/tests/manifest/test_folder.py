@@ -16,6 +16,7 @@ def contents(folder):
     return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
 
+@pytest.mark.slow
 def test_another_process_folder_and_hash_seed_give_the_same_bytes(built, tmp_path):
     expected = contents(built().path)
     (tmp_path / "an é folder").mkdir()

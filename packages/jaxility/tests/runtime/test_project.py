@@ -170,6 +170,7 @@ def test_flags_that_would_change_the_answer_are_refused(built, flag):
         run("gcc", "-fsyntax-only", flag, built().path / "src/model_value.c")
 
 
+@pytest.mark.slow
 def test_costs_and_constraints_under_the_sanitisers(built, tmp_path):
     project, main = (
         built(ROBOT, **OPTIONS, iterations=200).path,

@@ -54,12 +54,14 @@ def test_a_declared_quaternion_takes_the_short_way(built):
         built("crazyflie").load().step(HOVER, x_ref=np.zeros(13))
 
 
+@pytest.mark.slow
 def test_the_crazyflie_flies_its_scenario(built):
     result = jaxility.run_hil(built("crazyflie"))
     assert (result.passed, result.simulation.ok) == (True, True)
     np.testing.assert_allclose(result.simulation.x[-1], result.simulation.x_ref[-1], atol=0.03)
 
 
+@pytest.mark.slow
 def test_an_equinox_residual_cuts_the_tracking_error(built):
     nominal = lambda x, u: jnp.array([x[1], u[0]])
     unknown = lambda x: -6 * jnp.sin(x[0]) - 2 * jnp.tanh(x[1])

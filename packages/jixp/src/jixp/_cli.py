@@ -7,7 +7,7 @@ import keyword
 import os
 import sys
 from collections.abc import Sequence
-from importlib.metadata import version
+from importlib import metadata
 from pathlib import Path
 
 from jixp._analysis import analyse
@@ -37,11 +37,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _version() -> str:
+    try:
+        return metadata.version("jixp")
+    except metadata.PackageNotFoundError:
+        return "(not installed)"
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="jixp", description="A small Lisp that compiles neural networks to JAX and MLX."
     )
-    parser.add_argument("--version", action="version", version=f"jixp {version('jixp')}")
+    parser.add_argument("--version", action="version", version=f"jixp {_version()}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     compiler, runner, checker = (
         commands.add_parser(name, help=text, description=text)
