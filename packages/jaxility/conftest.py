@@ -10,7 +10,7 @@ from jaxility._errors import MissingToolError
 
 @pytest.fixture(scope="session", autouse=True)
 def home(tmp_path_factory, pytestconfig):
-    """Keep the tests' keys away from the user's, and the compilers' cache from one run to the next."""
+    """Keep the tests' keys away from the user's, and the C cache from one run to the next."""
     folder = tmp_path_factory.mktemp("home")
     if cache := getattr(pytestconfig, "cache", None):
         (folder / "cache").symlink_to(cache.mkdir("jaxility"))
