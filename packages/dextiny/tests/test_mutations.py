@@ -170,6 +170,7 @@ def hunt(seeds):
     return caught
 
 
+@pytest.mark.slow
 def test_no_mutant_matches_and_every_program_matches_itself():
     caught = hunt(range(60))
     kinds = ("swap", "wiring", *CHOICES)

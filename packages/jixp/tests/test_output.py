@@ -77,6 +77,7 @@ def test_awkward_names_run():
     assert jax.eval_shape(module.model, params, np.ones((3, 4))).shape == (3, 4)
 
 
+@pytest.mark.slow
 def test_the_deepest_model_allowed_can_be_differentiated():
     nested = "".join(f"(define b{i + 1} (repeat 1 b{i} #:scan))" for i in range(15))
     module = compile_source("(define b0 (chain (layernorm 2)))" + nested).module()

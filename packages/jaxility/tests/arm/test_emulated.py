@@ -9,8 +9,10 @@ from jaxility.targets import CORTEX_M4, PI5
 from jaxility.targets._emulator import emulator
 from jaxility.targets._toolchain import find_toolchain
 
+TARGETS = ["pi5", "cortex-m4", pytest.param("ethos-u55", marks=pytest.mark.slow)]
 
-@pytest.mark.parametrize("target", ["pi5", "cortex-m4", "ethos-u55"])
+
+@pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("robot", ["cartpole", pytest.param("quadrotor", marks=pytest.mark.slow)])
 def test_hil_passes_at_the_cost_of_float64(built, robot, target):
     result = jaxility.run_hil(built(robot, target=target))
@@ -19,7 +21,7 @@ def test_hil_passes_at_the_cost_of_float64(built, robot, target):
     assert result.simulation.cost == pytest.approx(jaxility.simulate(built(robot)).cost, rel=1e-3)
 
 
-@pytest.mark.parametrize("target", ["pi5", "cortex-m4", "ethos-u55"])
+@pytest.mark.parametrize("target", TARGETS)
 def test_emulation_reports_instructions_and_never_a_time(built, target):
     artifact = built(target=target)
     result = jaxility.benchmark(artifact, jaxility.Scenario([0, 0.5, 0, 0], 10))

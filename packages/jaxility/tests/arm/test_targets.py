@@ -57,6 +57,7 @@ def test_cross_builds_are_reproducible_and_do_not_load_here(built, target, toolc
         jaxility.load(artifact.path)
 
 
+@pytest.mark.slow
 def test_a_program_linked_to_the_arm_library_runs_as_does_the_runner(built, tmp_path):
     folder, qemu = built(target="pi5").path, emulator(PI5)
     link = ["cc", str(folder / "example/main.c"), f"-L{folder}/lib", "-lcartpole", "-o", "example"]

@@ -88,6 +88,7 @@ def test_dynamics_and_frames_match_mujoco(read, text, floating, frame):
         np.testing.assert_allclose(mine, expected, rtol=1e-8, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_derivative_through_inverse_dynamics_is_the_true_one(read):
     robot, rng = read(MJCF), np.random.default_rng(0)
     q, v, force = (rng.normal(size=n) for n in (robot.nq, robot.nv, robot.nv))

@@ -65,7 +65,9 @@ def test_lqr_matches_a_riccati_recursion_as_parameters_change(built):
         np.testing.assert_allclose(step.u, u_op - K @ np.append(x - x_op, 1), rtol=1e-10)
 
 
-@pytest.mark.parametrize(("nx", "nu", "horizon"), [(1, 1, 1), (22, 5, 6)])
+@pytest.mark.parametrize(
+    ("nx", "nu", "horizon"), [(1, 1, 1), pytest.param(22, 5, 6, marks=pytest.mark.slow)]
+)
 def test_smallest_and_dense_sizes_match_least_squares(built, nx, nu, horizon):
     rng = np.random.default_rng(nx)
     A, B = rng.normal(size=(nx, nx)) / np.sqrt(nx), rng.normal(size=(nx, nu))

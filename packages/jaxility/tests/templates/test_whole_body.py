@@ -9,6 +9,7 @@ from jaxility import JaxilityError, Robot, Scenario, Task
 from jaxility.cli import main
 
 ARM = Path(__file__).parents[1] / "robots/arm.urdf"
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture(scope="module")
@@ -73,7 +74,6 @@ def test_a_tasks_terminal_weight_follows_its_weight_until_it_is_set(artifact, ar
     assert pull() > 0.1
 
 
-@pytest.mark.slow
 def test_tracking_holds_a_new_reference_with_its_holding_input(built):
     arm = Robot.from_file(ARM, locked=["spin", "slide"])
     artifact, goal = built(arm, Q=[100, 1]), np.array([1.2, 0])
