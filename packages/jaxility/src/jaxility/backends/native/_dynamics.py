@@ -1,11 +1,15 @@
 """The dynamics of model.h as CasADi expressions, with tables of their sparsity."""
 
+from typing import Any
+
 import casadi as ca
 import numpy as np
 
-from jaxility._problem import Problem, chain
+from jaxility._problem import Problem
 from jaxility.backends.native._collocation import add_collocation
 from jaxility.backends.native._specialisation import (
+    ALWAYS_ONE,
+    ALWAYS_ZERO,
     Reals,
     Specialisation,
     bending,
@@ -14,7 +18,7 @@ from jaxility.backends.native._specialisation import (
     stacked,
 )
 from jaxility.lowering import weighted_hessian
-from jaxility.robot import Collocation
+from jaxility.robot import Collocation, Explicit, Integrator
 
 # Past this many products, the chain rule is quicker as loops, both to compile and to run.
 MAX_UNROLLED_CHAIN = 3500
@@ -23,18 +27,20 @@ MAX_UNROLLED_CHAIN = 3500
 def add_dynamics(
     to: Specialisation, problem: Problem, slots: np.ndarray, padded: int
 ) -> np.ndarray:
-    """Returns which entries of [A B] can be other than zero."""
+    """Returns where the integrator leaves each entry of [A B]."""
     model, exact = problem.dynamics, problem.method.hessian == "exact"
     x, u, p = model.function.sx_in()
     inputs, substeps = {"x": x, "u": u, "p": p}, _add_grid(to, problem)
     f, jacobian = ca.densify(model.function(x, u, p)), ca.sparsify(model.jacobian(x, u, p))
     to.nlp |= {"IMPLICIT": int(problem.implicit), "ALGEBRAIC": 0, "LOOPED_CHAIN": 0}
+    to.nlp["AB_ENTRIES"] = 0
     to.kernels["TINY_LU"] = 0
     if isinstance(method := problem.integrator, Collocation):
         entries, structure, reach = add_collocation(to, problem, method, jacobian, substeps)
+        places = _by_rows(structure, len(slots))
     else:
         to.nlp["SLOPES"] = len(method.reaches) if method else 1
-        entries, structure, reach = _add_explicit(to, problem, jacobian, substeps, whole=exact)
+        entries, places, reach = _add_explicit(to, problem, jacobian, substeps, whole=exact)
 
     to.functions["value"] = named_function("value", inputs, {"f": f})
     to.functions["jacobian"] = named_function(
@@ -48,20 +54,19 @@ def add_dynamics(
         "NONLINEAR": int(bends.any()),
         "DISCRETE": int(problem.integrator is None),
         "JACOBIAN_ENTRIES": len(entries),
-        "AB_ENTRIES": int(structure.sum()),
         "EXACT_HESSIAN": int(exact),
         "STEP_CURVATURES": 0,
     }
     to.dynamics_hessian = np.zeros((len(slots), len(slots)), bool)
     if exact and bends.any() and problem.operating_point is None:
         _add_hessian(to, problem, inputs, reach)
-    return np.asarray(structure, int)
+    return places
 
 
 def _add_explicit(
     to: Specialisation, problem: Problem, jacobian: ca.SX, substeps: int, *, whole: bool
 ) -> tuple[list[ca.SX], np.ndarray, np.ndarray]:
-    """The entries of the Jacobian to store, the pattern of [A B], and which of a stage's variables
+    """The entries of the Jacobian to store, the places of [A B], and which of a stage's variables
     can move each of the model's arguments. With `whole`, constant entries are stored too."""
     slopes = to.nlp["SLOPES"]
     pattern, (nx, nz) = pattern_of(jacobian), jacobian.shape
@@ -81,9 +86,15 @@ def _add_explicit(
     blocks = -(-nz // 12)  # as many sums as fit in the vector registers
     to.nlp |= {"LOOPED_CHAIN": int(looped), "CHAIN_BLOCK": -(-nz // blocks)}
     if looped:
-        return jacobian.T.nonzeros(), reach[:nx], reach
-    entries, structure = _unrolled_chain(to, problem, jacobian, whole=whole)
-    return entries, structure, reach if slopes > 1 else np.eye(nz)
+        return jacobian.T.nonzeros(), _by_rows(reach[:nx], blocks * to.nlp["CHAIN_BLOCK"]), reach
+    entries, places = _unrolled_chain(to, problem, jacobian, whole=whole)
+    return entries, places, reach if slopes > 1 else np.eye(nz)
+
+
+def _by_rows(structure: np.ndarray, width: int) -> np.ndarray:
+    """The places of a matrix that is stored whole, in rows of this width."""
+    rows, columns = np.indices(structure.shape)
+    return np.where(structure, rows * width + columns, ALWAYS_ZERO)
 
 
 def _add_hessian(
@@ -135,8 +146,33 @@ def _unrolled_chain(
                 copy.nz[i] = stored[row, column]
     copies = [copy.T for copy in copies]
     step = ca.SX.sym("step")
-    AB = ca.sparsify(chain(problem, copies, problem.grid.dt if problem.grid.uniform else step))
+    h = problem.grid.dt if problem.grid.uniform else step
+    AB = _sensitivities(copies, h, problem.integrator)
+    places, varying = np.full(AB.shape, ALWAYS_ZERO), []
+    # By columns, each of which fits in the registers as it goes through the slopes.
+    for i, j, entry in zip(*AB.sparsity().get_triplet(), AB.nonzeros(), strict=True):
+        places[i, j] = ALWAYS_ONE if entry.is_one() else len(varying)
+        varying += [] if entry.is_one() else [entry]
+    to.nlp["AB_ENTRIES"] = len(varying)
     to.functions["chain"] = named_function(
-        "chain", {"jacobians": stored, "step": step}, {"entries": AB.T}
+        "chain", {"jacobians": stored, "step": step}, {"entries": stacked(varying)}
     )
-    return [entries[i] for i in kept], pattern_of(AB)
+    return [entries[i] for i in kept], places
+
+
+def _sensitivities(jacobians: list[ca.SX], h: Any, method: Integrator | None) -> ca.SX:
+    """[A B] of one substep. Each Jacobian is scaled by how far its slope moves the next evaluation,
+    which leaves the rest as sums of products."""
+    if not isinstance(method, Explicit):
+        return ca.sparsify(jacobians[0])
+    nx, nz = jacobians[0].shape
+    shares = method.combine(1, np.eye(len(jacobians)))
+    total, move = ca.SX.eye(nz)[:nx, :], ca.SX(nx, nz)
+    reaches = [*method.reaches[1:], shares[-1]]
+    for n, (jacobian, reach, share) in enumerate(zip(jacobians, reaches, shares, strict=True), 1):
+        scaled, last = h * float(reach) * jacobian, n == len(jacobians)
+        before, move = move, scaled + total if last else scaled
+        for i in range(nx):
+            move += scaled[:, i] @ before[i, :]
+        total = move if last else total + float(share / reach) * move
+    return ca.sparsify(total)

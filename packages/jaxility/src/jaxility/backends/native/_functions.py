@@ -7,7 +7,9 @@ from jaxility._problem import Problem, stage_derivatives
 from jaxility.backends.native._specialisation import (
     Specialisation,
     bending,
+    in_slots,
     named_function,
+    places_of,
     stacked,
 )
 
@@ -22,13 +24,16 @@ def add_terms(to: Specialisation, problem: Problem, slots: np.ndarray, padded: i
         "INDEFINITE": int(problem.indefinite),
         "WEIGHTS_BY_LANE": int(bool(problem.by_stage)),
     }
-    to.qp |= {"STAGE_HESSIANS": int(terms), "NH": 0, "ROW_ENTRIES": 0}
+    fixed = problem.plain_tracking and not problem.indefinite
+    to.qp |= {"STAGE_HESSIANS": int(terms and not fixed), "NH": 0, "ROW_ENTRIES": 0}
     to.qp |= {"row_start": [0, 0], "row_slot": [], "row_stages": []}
     if not terms:
         return
     stage = stage_derivatives(problem)
     x, last_u, u, p, x_ref, u_ref = stage.arguments
-    rows, C, hessian = stage.rows, stage.row_jacobian, ca.triu(stage.hessian)
+    rows, C = stage.rows, stage.row_jacobian
+    hessian = ca.SX(*stage.hessian.shape) if fixed else ca.triu(stage.hessian)
+    errors = ca.SX(0, 0) if fixed else stage.error_jacobian
 
     inputs = {
         "z": ca.vertcat(x, last_u, u),
@@ -36,8 +41,8 @@ def add_terms(to: Specialisation, problem: Problem, slots: np.ndarray, padded: i
         "reference": ca.vertcat(x_ref, ca.SX.sym("unused", problem.memory), u_ref),
         "weights_by_lane" if problem.by_stage else "weights": stage.weights,
     }
-    values = [stage.cost, rows]
-    slopes = [stage.gradient, *hessian.nonzeros(), *C.T.nonzeros()]
+    values = [ca.SX(0) if fixed else stage.cost, rows]
+    slopes = [*([] if fixed else [stage.gradient]), *hessian.nonzeros(), *C.T.nonzeros()]
     to.functions["terms"] = named_function("terms", inputs, {"out": stacked(values)})
     to.functions["terms_jacobian"] = named_function(
         "terms_jacobian",
@@ -46,11 +51,11 @@ def add_terms(to: Specialisation, problem: Problem, slots: np.ndarray, padded: i
     )
 
     to.nlp |= {"WEIGHTS": stage.weights.numel(), "HESSIAN_ENTRIES": hessian.nnz()}
-    for name, slope in (("bends_costs", stage.error_jacobian), ("bends_rows", C)):
+    for name, slope in (("bends_costs", errors), ("bends_rows", C)):
         to.nlp[name] = bending(slope, inputs["z"], slots, padded)
         to.nlp["CURVED"] |= int(to.nlp[name].any())
-    lesser, greater = hessian.sparsity().get_triplet()  # its columns are the lower triangle's rows
-    to.nlp["hessian_places"] = np.column_stack([greater, lesser])
+    places = places_of(hessian)
+    to.nlp["hessian_places"] = in_slots(np.maximum(places, places.T), slots, padded)
     to.qp |= {
         "NH": rows.numel(),
         "ROW_ENTRIES": C.nnz(),

@@ -12,14 +12,14 @@ from jaxility._base import checks
 from jaxility._codegen import Implementation, braced, literal, read_sources
 from jaxility._problem import Problem
 from jaxility.backends._settings import settings_files
+from jaxility.backends.native._blocks import MOST_UNROLLED, blocks, registers
 from jaxility.backends.native._dynamics import add_dynamics
 from jaxility.backends.native._expressions import c_function, c_tables
 from jaxility.backends.native._functions import add_terms
-from jaxility.backends.native._specialisation import Reals, Specialisation
+from jaxility.backends.native._specialisation import ALWAYS_ONE, ALWAYS_ZERO, Reals, Specialisation
 from jaxility.backends.native._work import TOP_RUNG, most_work, qp_limits
 from jaxility.targets import Target
 
-_VARIES, _ONE = 1, 2
 _HEAD = '/* Generated. */\n#include "kernels/elementary.h"\n#include "nlp/model.h"\n\n'
 
 
@@ -32,13 +32,11 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     slots = np.append(np.arange(nx), _padded(nx, lanes) + np.arange(nu))
     padded = _padded(nx, lanes) + _padded(nu, lanes)
     own = np.delete(slots, np.s_[problem.nx : nx])
-    physical = _VARIES * add_dynamics(special, problem, own, padded)
-    structure = np.insert(physical, [problem.nx] * memory, 0, axis=1)
-    structure = np.vstack([structure, _ONE * np.eye(memory, nx + nu, nx, int)])
-    # Tabulated, because Clang takes several times as long to work it out from `structure`.
-    starts = [*range(0, nx, lanes), *range(nx, nx + nu, lanes)]
-    by_vector = np.maximum.reduceat(structure, starts, axis=1)
-    special.qp |= {"structure": structure, "vector_structure": by_vector}
+    places = np.full((nx, padded), ALWAYS_ZERO)
+    places[: problem.nx, own] = add_dynamics(special, problem, own, padded)
+    places[range(problem.nx, nx), slots[nx : nx + memory]] = ALWAYS_ONE
+    special.nlp["slope_places"], structure = places, places[:, slots] != ALWAYS_ZERO
+    special.qp |= blocks(structure, lanes, registers(target, precision), unrolled=target.vector_bytes < 32)
     add_terms(special, problem, slots, padded)
 
     compiled = {name: c_function(f"ctl_model_{name}", f) for name, f in special.functions.items()}
@@ -48,7 +46,7 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     special.kernels |= {
         "SINGLE_PRECISION": int(precision == "float32"),
         "LANES": lanes,
-        "SMALL_BLOCKS": int(nx + nu <= 28),
+        "SMALL_BLOCKS": int(nx + nu <= MOST_UNROLLED),
     }
     special.qp |= {
         "NX": nx,
@@ -144,13 +142,13 @@ def _padded(count: int, multiple: int) -> int:
 
 def _config(floor: str, values: Mapping[str, Any]) -> str:
     """A floor's config.h: a macro for each name in capitals, and a table for each other."""
-    lines = [f"#define {name} {value}" for name, value in values.items() if name.isupper()]
+    lines = [f"#define {name} {value}" for name, value in values.items() if name[0].isupper()]
     for name, table in values.items():
         if isinstance(table, Reals):
             reals = np.vectorize(lambda value: f"(real){literal(value)}")(table.values)
             shape = "".join(f"[{n}]" for n in reals.shape)
             lines.append(f"static const real {name}{shape} = {braced(reals)};")
-        elif not name.isupper():
+        elif not name[0].isupper():
             entries = np.array(table if len(table) else [0], int)  # C has no empty arrays
             kind = "unsigned char" if "structure" in name or "bends" in name else "int"
             shape = "".join(f"[{n}]" for n in entries.shape)

@@ -8,6 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 
+ALWAYS_ZERO, ALWAYS_ONE = -1, -2
+"""In a table of places, an entry that is constant."""
+
+
 @dataclass(frozen=True)
 class Reals:
     """A table that is not of whole numbers."""
@@ -34,6 +38,18 @@ def stacked(values: list[ca.SX]) -> ca.SX:
 def pattern_of(matrix: ca.SX) -> np.ndarray:
     """One where it has an entry."""
     return np.asarray(ca.DM(matrix.sparsity(), 1).full())
+
+
+def places_of(matrix: ca.SX) -> np.ndarray:
+    """Where each entry lies among its `nonzeros`."""
+    return np.asarray(ca.DM(matrix.sparsity(), range(1, matrix.nnz() + 1)).full(), int) - 1
+
+
+def in_slots(places: np.ndarray, slots: np.ndarray, padded: int) -> np.ndarray:
+    """With its columns where the solver's vector has them."""
+    table = np.full((len(places), padded), ALWAYS_ZERO)
+    table[:, slots] = places
+    return table
 
 
 def named_function(name: str, inputs: dict[str, ca.SX], outputs: dict[str, ca.SX]) -> ca.Function:

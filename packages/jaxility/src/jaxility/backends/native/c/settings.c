@@ -14,7 +14,7 @@ void ctl_solver_set_parameters(ctl_workspace *workspace, stages at, const real *
     ctl_put_parameters(nlp_of(workspace), at.first, at.end, values, offset, count);
 }
 
-#if TERMS
+#if STAGE_HESSIANS
 /* Stages whose weights lie together, one in each lane. */
 #define TOGETHER (BY_STAGE ? LANES : 1)
 #define RUNNING(nlp) (nlp)->problem.weights

@@ -8,7 +8,7 @@
 typedef struct {
     front front;
     nlp_solver nlp;
-#if TERMS
+#if STAGE_HESSIANS
     real floors[BLOCKS][2]; /* each weight's part of the cost's floor, running and terminal */
 #endif
 } solver;

@@ -1,4 +1,4 @@
-/* LANES reals at a time: one source for AVX2, SSE and NEON, and plain C99 when LANES is 1. */
+/* LANES reals at a time: one source for SSE, AVX and NEON, and plain C99 when LANES is 1. */
 #ifndef VECTOR_H
 #define VECTOR_H
 
@@ -32,16 +32,19 @@ typedef double real;
 #define ROUND_OFF (BY_PRECISION(16, 4) * EPSILON)
 
 #define VECTORS(count) (((count) + LANES - 1) / LANES)
+#define LESSER(a, b) ((a) < (b) ? (a) : (b))
 #define PADDED(count) (VECTORS(count) * LANES)
 
 #ifdef __GNUC__
 #define UNROLL _Pragma("GCC unroll 128")
+#define DO_NOT_UNROLL _Pragma("GCC unroll 1")
 /* Stops the compiler from keeping more in registers than can fit, which is slow twice over. */
 #define FORGET_MEMORY() __asm__ volatile("" ::: "memory")
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
 #else
 #define UNROLL
+#define DO_NOT_UNROLL
 #define FORGET_MEMORY()
 #define INLINE static inline
 #define NOINLINE static
@@ -70,6 +73,9 @@ INLINE vec splat(real value) {
     const vec zero = {0};
     return value - zero;
 }
+
+/* Where a sum starts. Adding to -0 changes nothing, so the compiler may leave it out. */
+#define EMPTY_SUM splat((real)-0.)
 
 INLINE vec load(const real *from) {
 #if LANES > 1
@@ -137,6 +143,55 @@ INLINE real largest(vec value) {
         most = at_least(most, LANE(value, lane));
     }
     return most;
+}
+
+/* Exchange the lanes of `a` whose number has this bit with the lanes of `b` whose number lacks it. */
+INLINE void interleave(vec *a, vec *b, int bit) {
+    const vec low = *a, high = *b;
+    UNROLL
+    for (int i = 0; i < LANES; ++i) {
+        LANE(*a, i) = i & bit ? LANE(high, i ^ bit) : LANE(low, i);
+        LANE(*b, i) = i & bit ? LANE(high, i) : LANE(low, i ^ bit);
+    }
+}
+
+#define LANE_BITS ((LANES > 1) + (LANES > 2) + (LANES > 4) + (LANES > 8))
+
+/* Of LANES vectors, in place. */
+INLINE void transpose(vec *rows) {
+    UNROLL
+    for (int level = 0; level < LANE_BITS; ++level) {
+        UNROLL
+        for (int i = 0; i < LANES; ++i) {
+            if (!(i & 1 << level)) {
+                interleave(&rows[i], &rows[i | 1 << level], 1 << level);
+            }
+        }
+    }
+}
+
+/* The lane_sum of each of LANES vectors, which it overwrites. */
+INLINE vec lane_sums(vec *rows) {
+    UNROLL
+    for (int level = 0; level < LANE_BITS; ++level) {
+        UNROLL
+        for (int i = 0; i < LANES; ++i) {
+            if (i % (2 << level) == 0) {
+                interleave(&rows[i], &rows[i | 1 << level], 1 << level);
+                rows[i] += rows[i | 1 << level];
+            }
+        }
+    }
+    return rows[0];
+}
+
+INLINE vec lane_numbers(void) {
+    vec numbers = {0};
+    UNROLL
+    for (int i = 0; i < LANES; ++i) {
+        LANE(numbers, i) = (real)i;
+    }
+    return numbers;
 }
 
 INLINE real lane_sum(vec value) {

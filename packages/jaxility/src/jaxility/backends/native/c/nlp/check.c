@@ -194,11 +194,7 @@ bool ctl_substeps_are_too_long(nlp_solver *nlp) {
     real errors[NX] = {0};
     for (int first = 0; first < HORIZON; first += LANES) {
         vec z[NX + NU], coarse[NX], fine[MODEL_STATES];
-        for (int i = 0; i < NX + NU; ++i) {
-            for (int lane = 0; lane < LANES; ++lane) {
-                LANE(z[i], lane) = plan(nlp, interval(first, lane))[slot(i)];
-            }
-        }
+        gather_intervals(plan(nlp, 0), sizeof(qp_stage), first, z);
         const vec *parameters = nlp->problem.parameters[first / LANES];
         ctl_integrate(&nlp->work.model, first, true, z, parameters, coarse, false);
         ctl_integrate_finely(&nlp->work.model, first, z, parameters, fine);

@@ -22,7 +22,7 @@ static void add(excess *e, real rise, const unsigned char *among) {
     }
 }
 
-#if CURVED
+#if CURVED && STAGE_HESSIANS
 static void add_costs(excess *e, const nlp_solver *nlp, int k, real quadratic) {
     const real *gradient = nlp->qp.problem.cost[k].gradient, floor = nlp->problem.cost_floor;
     const real before = nlp->work.cost[k], after = nlp->work.trial.cost[k],
@@ -35,7 +35,11 @@ static void add_costs(excess *e, const nlp_solver *nlp, int k, real quadratic) {
     const real linear = block_dot(gradient, nlp->qp.solution.step[k], NZ);
     add(e, after - before - linear - quadratic, bends_costs);
 }
+#else
+#define add_costs(...) ((void)0)
+#endif
 
+#if CURVED
 static void add_active_rows(excess *e, const nlp_solver *nlp, int k) {
     const qp_solver *qp = &nlp->qp;
     FOR_CONSTRAINTS_AT(&qp->problem, k, b) {

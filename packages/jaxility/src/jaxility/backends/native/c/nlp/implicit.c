@@ -111,12 +111,9 @@ void ctl_integrate(model_work *model, int first, bool near_plan, const vec *rest
         finish(w, &s, next);
     }
     remember_input(z + NX, next);
-    vec *entry = model->entries;
     for (int i = 0; derivatives && i < MODEL_STATES; ++i) {
-        for (int j = 0; j < MODEL_VARIABLES; ++j) {
-            if (structure[i][in_stage(j)]) {
-                *entry++ = w->slopes[i][j] + 0 * next[i];
-            }
+        for (int j = 0; lane_sum(0 * next[i]) != 0 && j < MODEL_VARIABLES; ++j) {
+            w->slopes[i][j] += 0 * next[i];
         }
     }
 }

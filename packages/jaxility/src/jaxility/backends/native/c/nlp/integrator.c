@@ -67,17 +67,7 @@ static void chain(model_work *w, int substep, int index, const vec *step) {
     }
 }
 
-static void finish_chain(model_work *w, const vec *step) {
-    (void)step;
-    vec *entry = w->entries;
-    for (int i = 0; i < MODEL_STATES; ++i) {
-        for (int j = 0; j < MODEL_STATES + NU; ++j) {
-            if (structure[i][in_stage(j)]) {
-                *entry++ = w->sensitivities[1][i][j];
-            }
-        }
-    }
-}
+#define finish_chain(w, step) ((void)0)
 #else
 #define chain(w, substep, index, step) ((void)0)
 #define finish_chain(w, step) ctl_model_chain((w)->jacobians, step, (w)->entries, (w)->scratch)

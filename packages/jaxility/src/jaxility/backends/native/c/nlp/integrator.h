@@ -2,11 +2,38 @@
 #ifndef NLP_INTEGRATOR_H
 #define NLP_INTEGRATOR_H
 
+#include "lanes.h"
 #include "steps.h"
 
 /* Lanes past the end of the horizon repeat its last interval. */
 INLINE int interval(int first, int lane) {
     return HORIZON % LANES == 0 || first + lane < HORIZON ? first + lane : HORIZON - 1;
+}
+
+/* The states and inputs of the intervals from `first`, from points that are `stride` bytes apart. */
+INLINE void gather_intervals(const real *points, size_t stride, int first, vec *z) {
+    const real *rows[LANES];
+    UNROLL
+    for (int lane = 0; lane < LANES; ++lane) {
+        rows[lane] = (const real *)((const char *)points + (size_t)interval(first, lane) * stride);
+    }
+    gather_variables(rows, z);
+}
+
+/* How many of the lanes from `first` have an interval. */
+INLINE int intervals_from(int first) {
+    return HORIZON % LANES == 0 ? LANES : LESSER(LANES, HORIZON - first);
+}
+
+/* Where ctl_integrate leaves [A B]. `slope_places` says where each entry lies in it. */
+INLINE const vec *slopes_in(const model_work *w) {
+#if IMPLICIT
+    return (const vec *)w->newton.slopes;
+#elif LOOPED_CHAIN
+    return (const vec *)w->sensitivities[1];
+#else
+    return w->entries;
+#endif
 }
 
 /* A DISCRETE model counts its time in samples. */

@@ -17,7 +17,7 @@ void ctl_model_jacobian(const vec *restrict x, const vec *restrict u, const vec 
                         vec *restrict f, vec *restrict jacobian, vec *restrict scratch);
 
 /* Unless LOOPED_CHAIN: from the Jacobian at each of a sample's SLOPES evaluations to the entries of
- * [A B] that `structure` marks as VARIES, row by row. Only a NON_UNIFORM one reads `step`. */
+ * [A B], at `slope_places`. Only a NON_UNIFORM one reads `step`. */
 void ctl_model_chain(const vec *restrict jacobians, const vec *restrict step, vec *restrict entries,
                      vec *restrict scratch);
 
@@ -36,8 +36,8 @@ typedef real weight;
 void ctl_model_terms(const vec *restrict z, const vec *restrict p, const vec *restrict reference,
                      const weight *restrict weights, vec *restrict out, vec *restrict scratch);
 
-/* Those, then the cost's gradient, the HESSIAN_ENTRIES of the lower triangle of its Hessian, and
- * the ROW_ENTRIES of the constraints' Jacobian. Only an EXACT_HESSIAN reads their `multipliers`. */
+/* Those, then with STAGE_HESSIANS the cost's gradient and the HESSIAN_ENTRIES of its Hessian, at
+ * `hessian_places`, and the ROW_ENTRIES of the constraints' Jacobian. Only an EXACT_HESSIAN reads their `multipliers`. */
 void ctl_model_terms_jacobian(const vec *restrict z, const vec *restrict p,
                               const vec *restrict reference, const weight *restrict weights,
                               const vec *restrict multipliers, vec *restrict out,

@@ -6,7 +6,7 @@
  *
  * The iterate, or plan, is the point z that the QP is posed at. Its state has NX entries: the
  * model's MODEL_STATES and, if the input's rate has a cost, the last input. The QP also keeps the
- * bounds and, without TERMS, the weights. The Hessian is Gauss-Newton's unless it is INDEFINITE,
+ * bounds and, without STAGE_HESSIANS, the weights. The Hessian is Gauss-Newton's unless it is INDEFINITE,
  * as an objective or an EXACT_HESSIAN may make it.
  */
 #ifndef NLP_H
@@ -36,7 +36,7 @@
 typedef struct {
     vec parameters[VECTORS(HORIZON + 1)][NP + 1];
     real reference[HORIZON + 1][NZ];
-#if TERMS
+#if STAGE_HESSIANS
     weight weights[WEIGHT_GROUPS + 1][WEIGHTS]; /* running, then terminal */
     real cost_floor; /* what rounding may add to a stage's cost that is otherwise zero */
 #endif

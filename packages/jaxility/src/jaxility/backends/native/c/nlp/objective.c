@@ -1,5 +1,6 @@
-/* The cost and the constraints: generated code with TERMS, and otherwise a fixed quadratic. */
-#include "steps.h"
+/* The cost and the constraints. With TERMS there is generated code for the constraints, and with
+ * STAGE_HESSIANS for the cost too. Otherwise that is a fixed quadratic. */
+#include "integrator.h"
 
 /* The plan moved this far along the QP's solution. */
 void ctl_set_trial(nlp_solver *nlp, real length) {
@@ -19,135 +20,7 @@ INLINE void put_derivative(real *jacobian, int row, int j, real value) {
     }
 }
 
-#if TERMS
-enum { COST, ROWS, GRADIENT = ROWS + NH, HESSIAN = GRADIENT + NX + NU };
-enum { ROW_JACOBIAN = HESSIAN + HESSIAN_ENTRIES };
-
-/* Fill the outputs at the trial point, for stage k and those in its vector. The last stage has its
- * own weights, and borrows the input before it so that no term sees a value that is not real. */
-static void evaluate(nlp_solver *nlp, int k, bool derivatives) {
-    vec z[NX + NU] = {0}, reference[NX + NU] = {0};
-    for (int lane = 0; lane < LANES; ++lane) {
-        const int own = k - k % LANES + lane;
-        for (int i = 0; i < NX + NU; ++i) {
-            const int last = i < NX ? HORIZON : HORIZON - 1, from = own < last ? own : last;
-            LANE(z[i], lane) = nlp->work.trial.z[from][slot(i)];
-            LANE(reference[i], lane) = nlp->problem.reference[from][slot(i)];
-        }
-    }
-    const vec *p = nlp->problem.parameters[k / LANES];
-    const int group = BY_STAGE ? k / LANES * nlp->qp.problem.uneven_weights : 0;
-    const weight *weights = nlp->problem.weights[k < HORIZON ? group : WEIGHT_GROUPS];
-#if EXACT_HESSIAN
-    const vec *multipliers = nlp->work.multipliers[k / LANES];
-#else
-    const vec *multipliers = NULL;
-#endif
-    model_work *w = &nlp->work.model;
-    /* Two calls, since one through a pointer would leave a firmware's stack without a bound. */
-    if (derivatives) {
-        ctl_model_terms_jacobian(z, p, reference, weights, multipliers, w->outputs, w->scratch);
-    } else {
-        ctl_model_terms(z, p, reference, weights, w->outputs, w->scratch);
-    }
-}
-
-INLINE real output(const nlp_solver *nlp, int k, int index) {
-    (void)k;
-    return LANE(nlp->work.model.outputs[index], k % LANES);
-}
-
-INLINE bool applies(int row, int k) {
-    return row_stages[row] == TERMINAL ? k == HORIZON
-                                       : k != (row_stages[row] == STATE ? 0 : HORIZON);
-}
-
-/* From the outputs: the cost's gradient, the rows that apply, into z, and their Jacobian. */
-INLINE void read_slopes(const nlp_solver *nlp, int k, real *z, real *gradient, real *C) {
-    for (int i = 0; i < (k < HORIZON ? NX + NU : NX); ++i) {
-        gradient[slot(i)] = output(nlp, k, GRADIENT + i);
-    }
-    for (int r = 0; r < NH; ++r) {
-        const bool used = applies(r, k);
-        z[NZ + r] = used ? output(nlp, k, ROWS + r) : 0;
-        for (int e = row_start[r]; used && e < row_start[r + 1]; ++e) {
-            C[e] = output(nlp, k, ROW_JACOBIAN + e);
-        }
-    }
-}
-
-bool ctl_linearise_objective(nlp_solver *nlp) {
-    ctl_set_trial(nlp, 0);
-    bool finite = true;
-    for (int k = 0; k <= HORIZON; ++k) {
-        if (k % LANES == 0 || k == HORIZON) {
-            evaluate(nlp, k, true);
-        }
-        qp_stage *here = &nlp->qp.problem.stages[k];
-        real *gradient = nlp->qp.problem.cost[k].gradient, *C = nlp->qp.problem.C[k];
-        const int variables = k < HORIZON ? NX + NU : NX;
-        read_slopes(nlp, k, here->z, gradient, C);
-        if (INDEFINITE) { /* more is added to it, in other places too */
-            memset(here->H, 0, sizeof here->H);
-        }
-        for (int e = 0; e < HESSIAN_ENTRIES && hessian_places[e][0] < variables; ++e) {
-            const int i = hessian_places[e][0], j = hessian_places[e][1];
-            here->H[i][slot(j)] = here->H[j][slot(i)] = output(nlp, k, HESSIAN + e);
-        }
-        if (ITERATIONS > 1) {
-            nlp->work.cost[k] = output(nlp, k, COST);
-        }
-        finite &=
-            are_finite(&here->z[NZ], NH) && are_finite(C, ROW_ENTRIES) && are_finite(gradient, NZ);
-    }
-    return finite;
-}
-
-/* Of stage k alone, at z. The trial point must have been set. */
-void ctl_linearise_terms(nlp_solver *nlp, int k, real *z, real *gradient, real *C) {
-    memcpy(nlp->work.trial.z[k], z, NZ * sizeof(real));
-    evaluate(nlp, k, true);
-    read_slopes(nlp, k, z, gradient, C);
-    memcpy(nlp->work.trial.z[k], plan(nlp, k), NZ * sizeof(real));
-}
-
-/* The cost of these stages at the trial point, whose rows are filled in. */
-real ctl_evaluate_trial(nlp_solver *nlp, int first, int end) {
-    real cost = 0;
-    for (int k = first; k < end; ++k) {
-        if (k == first || k % LANES == 0 || k == HORIZON) {
-            evaluate(nlp, k, false);
-        }
-        cost += output(nlp, k, COST);
-#if CURVED && ITERATIONS > 1
-        nlp->work.trial.cost[k] = output(nlp, k, COST);
-#endif
-        for (int r = 0; r < NH; ++r) {
-            nlp->work.trial.z[k][NZ + r] = output(nlp, k, ROWS + r);
-        }
-    }
-    return cost;
-}
-
-/* The first stage's cost and rows at z, and their derivatives that are not zero. */
-void ctl_evaluate_once(nlp_solver *nlp, const real *z, real *values, real *jacobian) {
-    for (int k = 0; k < LANES && k <= HORIZON; ++k) {
-        memcpy(nlp->work.trial.z[k], z, NZ * sizeof(real));
-    }
-    evaluate(nlp, 0, true);
-    for (int i = 0; i <= NH; ++i) {
-        values[i] = output(nlp, 0, i);
-    }
-    for (int i = 0; i < NX + NU; ++i) {
-        put_derivative(jacobian, 0, slot(i), output(nlp, 0, GRADIENT + i));
-    }
-    for (int r = 0; r < NH; ++r) {
-        FOR_EACH_ENTRY(r, e) {
-            put_derivative(jacobian, 1 + r, row_slot[e], output(nlp, 0, ROW_JACOBIAN + e));
-        }
-    }
-}
-#else
+#if !STAGE_HESSIANS
 /* Stage k's cost at z, and its gradient. */
 INLINE real track(const nlp_solver *nlp, int k, const real *z, real *gradient) {
     const real *reference = nlp->problem.reference[k];
@@ -169,34 +42,190 @@ INLINE real track(const nlp_solver *nlp, int k, const real *z, real *gradient) {
     return block_dot(error, gradient, NZ) / 2;
 }
 
+#endif
+
+#if TERMS
+enum { COST, ROWS, GRADIENT = ROWS + NH, HESSIAN = GRADIENT + STAGE_HESSIANS * (NX + NU) };
+enum { ROW_JACOBIAN = HESSIAN + HESSIAN_ENTRIES };
+
+/* The last stage borrows the input before it, so that no term sees a value that is not real. */
+INLINE void gather_stages(const real *points, size_t stride, int first, vec *z) {
+    const real *rows[2][LANES];
+    UNROLL
+    for (int lane = 0; lane < LANES; ++lane) {
+        for (int inputs = 0; inputs < 2; ++inputs) {
+            const size_t k = (size_t)LESSER(first + lane, HORIZON - inputs);
+            rows[inputs][lane] = (const real *)((const char *)points + k * stride);
+        }
+    }
+    gather(rows[0], 0, NX, z);
+    gather(rows[1], U0, NU, z + NX);
+}
+
+/* Fill the outputs for stage k and those in its vector, at the plan or else at the trial point.
+ * The last stage has its own weights. */
+static void evaluate(nlp_solver *nlp, int k, bool at_plan, bool derivatives) {
+    vec z[NX + NU], reference[NX + NU];
+    gather_stages(at_plan ? plan(nlp, 0) : nlp->work.trial.z[0],
+                  at_plan ? sizeof(qp_stage) : sizeof(qp_vector), k - k % LANES, z);
+    gather_stages(nlp->problem.reference[0], sizeof nlp->problem.reference[0], k - k % LANES, reference);
+    const vec *p = nlp->problem.parameters[k / LANES];
+#if STAGE_HESSIANS
+    const int group = BY_STAGE ? k / LANES * nlp->qp.problem.uneven_weights : 0;
+    const weight *weights = nlp->problem.weights[k < HORIZON ? group : WEIGHT_GROUPS];
+#else
+    const weight *weights = NULL;
+#endif
+#if EXACT_HESSIAN
+    const vec *multipliers = nlp->work.multipliers[k / LANES];
+#else
+    const vec *multipliers = NULL;
+#endif
+    model_work *w = &nlp->work.model;
+    /* Two calls, since one through a pointer would leave a firmware's stack without a bound. */
+    if (derivatives) {
+        ctl_model_terms_jacobian(z, p, reference, weights, multipliers, w->outputs, w->scratch);
+    } else {
+        ctl_model_terms(z, p, reference, weights, w->outputs, w->scratch);
+    }
+}
+
+INLINE bool starts_vector(int k) {
+    return k % LANES == 0 || (STAGE_HESSIANS && k == HORIZON);
+}
+
+INLINE real output(const nlp_solver *nlp, int k, int index) {
+    (void)k;
+    return LANE(nlp->work.model.outputs[index], k % LANES);
+}
+
+INLINE bool applies(int row, int k) {
+    return row_stages[row] == TERMINAL ? k == HORIZON
+                                       : k != (row_stages[row] == STATE ? 0 : HORIZON);
+}
+
+/* From the outputs: the rows that apply, into z, and their Jacobian. */
+INLINE void read_rows(const nlp_solver *nlp, int k, real *z, real *C) {
+    for (int r = 0; r < NH; ++r) {
+        const bool used = applies(r, k);
+        z[NZ + r] = used ? output(nlp, k, ROWS + r) : 0;
+        for (int e = row_start[r]; used && e < row_start[r + 1]; ++e) {
+            C[e] = output(nlp, k, ROW_JACOBIAN + e);
+        }
+    }
+}
+#else
+#define evaluate(...) ((void)0)
+#define starts_vector(k) false
+#define read_rows(...) ((void)0)
+#endif
+
+/* Stage k's cost at z, which has been evaluated, and its gradient unless that is NULL. */
+INLINE real stage_cost(const nlp_solver *nlp, int k, const real *z, real *gradient) {
+#if STAGE_HESSIANS
+    (void)z;
+    for (int i = 0; gradient && i < (k < HORIZON ? NX + NU : NX); ++i) {
+        gradient[slot(i)] = output(nlp, k, GRADIENT + i);
+    }
+    return output(nlp, k, COST);
+#else
+    real unwanted[NZ];
+    return track(nlp, k, z, gradient ? gradient : unwanted);
+#endif
+}
+
+#if STAGE_HESSIANS
+/* Of stage k and the later ones in its vector. The last stage has no input. */
+static void read_hessians(nlp_solver *nlp, int k) {
+    qp_stage *here = &nlp->qp.problem.stages[k];
+    const int lanes = k < HORIZON ? intervals_from(k) : 1;
+    for (int lane = 0; INDEFINITE && lane < lanes; ++lane) { /* more is added, in other places */
+        memset(here[lane].H, 0, sizeof here->H);
+    }
+    if (k < HORIZON) {
+        scatter_rows(&nlp->work.model.outputs[HESSIAN], hessian_places, NX + NU,
+                     (by_stage){(real *)here->H, sizeof *here, lanes});
+        return;
+    }
+    for (int i = 0; i < NX; ++i) {
+        for (int j = 0; j < NX; ++j) {
+            here->H[i][j] = hessian_places[i][j] < 0 ? 0 : output(nlp, k, HESSIAN + hessian_places[i][j]);
+        }
+    }
+}
+#else
+#define read_hessians(nlp, k) ((void)0)
+#endif
+
 bool ctl_linearise_objective(nlp_solver *nlp) {
+    qp_problem *p = &nlp->qp.problem;
+    vec zero = {0};
     for (int k = 0; k <= HORIZON; ++k) {
-        const real cost = track(nlp, k, plan(nlp, k), nlp->qp.problem.cost[k].gradient);
+        if (starts_vector(k)) {
+            evaluate(nlp, k, true, true);
+            read_hessians(nlp, k);
+        }
+        const real cost = stage_cost(nlp, k, plan(nlp, k), p->cost[k].gradient);
         if (ITERATIONS > 1) {
             nlp->work.cost[k] = cost;
         }
+        read_rows(nlp, k, p->stages[k].z, p->C[k]);
+        for (int j = 0; STAGE_HESSIANS && j < NZ; j += LANES) {
+            zero += 0 * load(&p->cost[k].gradient[j]);
+        }
+        zero += (real)!(are_finite(&plan(nlp, k)[NZ], NH) && are_finite(p->C[k], ROW_ENTRIES));
     }
-    return true;
+    return lane_sum(zero) == 0;
 }
 
+/* Of stage k alone, at z. The trial point must have been set. */
 void ctl_linearise_terms(nlp_solver *nlp, int k, real *z, real *gradient, real *C) {
     (void)C;
-    track(nlp, k, z, gradient);
+    memcpy(nlp->work.trial.z[k], z, NZ * sizeof(real));
+    evaluate(nlp, k, false, true);
+    stage_cost(nlp, k, z, gradient);
+    read_rows(nlp, k, z, C);
+    memcpy(nlp->work.trial.z[k], plan(nlp, k), NZ * sizeof(real));
 }
 
+/* The cost of these stages at the trial point, whose rows are filled in. */
 real ctl_evaluate_trial(nlp_solver *nlp, int first, int end) {
-    real cost = 0, gradient[NZ];
+    real total = 0;
     for (int k = first; k < end; ++k) {
-        cost += track(nlp, k, nlp->work.trial.z[k], gradient);
+        if (k == first || starts_vector(k)) {
+            evaluate(nlp, k, false, false);
+        }
+        const real cost = stage_cost(nlp, k, nlp->work.trial.z[k], NULL);
+        total += cost;
+#if CURVED && ITERATIONS > 1
+        nlp->work.trial.cost[k] = cost;
+#endif
+#if TERMS
+        for (int r = 0; r < NH; ++r) {
+            nlp->work.trial.z[k][NZ + r] = output(nlp, k, ROWS + r);
+        }
+#endif
     }
-    return cost;
+    return total;
 }
 
+/* The first stage's cost and rows at z, and their derivatives that are not zero. */
 void ctl_evaluate_once(nlp_solver *nlp, const real *z, real *values, real *jacobian) {
-    real gradient[NZ];
-    values[0] = track(nlp, 0, z, gradient);
-    for (int j = 0; j < NZ; ++j) {
-        put_derivative(jacobian, 0, j, gradient[j]);
+    for (int k = 0; TERMS && k < LANES && k <= HORIZON; ++k) {
+        memcpy(nlp->work.trial.z[k], z, NZ * sizeof(real));
     }
-}
+    evaluate(nlp, 0, false, true);
+    real gradient[NZ];
+    values[0] = stage_cost(nlp, 0, z, gradient);
+    for (int i = 0; i < NX + NU; ++i) {
+        put_derivative(jacobian, 0, slot(i), gradient[slot(i)]);
+    }
+#if TERMS
+    for (int r = 0; r < NH; ++r) {
+        values[1 + r] = output(nlp, 0, ROWS + r);
+        FOR_EACH_ENTRY(r, e) {
+            put_derivative(jacobian, 1 + r, row_slot[e], output(nlp, 0, ROW_JACOBIAN + e));
+        }
+    }
 #endif
+}

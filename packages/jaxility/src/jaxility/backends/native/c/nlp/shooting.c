@@ -4,55 +4,38 @@
 /* Past this relative gap a plan is beyond a single iteration's repair. */
 #define RUNAWAY 30
 
-/* Where stage k's dynamics are linearised. */
-INLINE const real *anchor(const nlp_solver *nlp, int k, real *room) {
-#if LINEARISED
-    ctl_operating_point(nlp, k, room);
-    return room;
-#else
-    (void)room;
-    return plan(nlp, k);
-#endif
-}
-
 /* Fill in [A B], and the gaps or, if LINEARISED, where each operating point leads. */
 static void linearise(nlp_solver *nlp) {
+    qp_stage *stages = nlp->qp.problem.stages;
     for (int first = 0; first < HORIZON; first += LANES) {
-        vec z[NX + NU] = {0}, next[NX];
-        UNROLL
+        const int lanes = intervals_from(first);
+        vec z[NX + NU], next[NX];
+#if LINEARISED
+        real points[LANES][NZ];
+        const real *rows[LANES];
         for (int lane = 0; lane < LANES; ++lane) {
-            real room[NZ];
-            const real *point = anchor(nlp, interval(first, lane), room);
-            UNROLL_SMALL
-            for (int i = 0; i < NX + NU; ++i) {
-                LANE(z[i], lane) = point[slot(i)];
-            }
+            ctl_operating_point(nlp, interval(first, lane), points[lane]);
+            rows[lane] = points[lane];
         }
+        gather_variables(rows, z);
+        const by_stage leads = {nlp->work.drift[first], sizeof nlp->work.drift[0], lanes};
+#else
+        gather_intervals(stages->z, sizeof *stages, first, z);
+        const by_stage leads = {stages[first].gap, sizeof *stages, lanes};
+#endif
         ctl_integrate(&nlp->work.model, first, true, z, nlp->problem.parameters[first / LANES],
                       next, true);
-
-        for (int lane = 0; lane < LANES && first + lane < HORIZON; ++lane) {
-            qp_stage *here = &nlp->qp.problem.stages[first + lane];
-            int entry = 0;
-            UNROLL_SMALL
-            for (int i = 0; i < NX; ++i) {
-#if LINEARISED
-                nlp->work.drift[first + lane][i] = LANE(next[i], lane);
-#else
-                here->gap[i] = LANE(next[i], lane) - here[1].z[i];
-#endif
-                UNROLL_SMALL
-                for (int j = 0; j < NX + NU; ++j) {
-                    if (structure[i][j] == VARIES) {
-                        here->AB[i][slot(j)] = LANE(nlp->work.model.entries[entry], lane);
-                        ++entry;
-                    } else if (structure[i][j] == ONE) {
-                        here->AB[i][slot(j)] = 1;
-                    }
-                }
-            }
-        }
+        scatter(next, NX, leads, 0);
+        scatter_rows(slopes_in(&nlp->work.model), slope_places, NX,
+                     (by_stage){(real *)stages[first].AB, sizeof *stages, lanes});
     }
+}
+
+/* Of the last integration with derivatives. */
+INLINE real slope_at(const nlp_solver *nlp, int lane, int i, int j) {
+    const vec entry = entry_at(slopes_in(&nlp->work.model), slope_places[i][j]);
+    (void)lane;
+    return LANE(entry, lane);
 }
 
 #if LINEARISED
@@ -103,15 +86,19 @@ INLINE void mean_gaps(const nlp_solver *nlp, real (*of_trial)[U0], int stages, r
 /* Fill in [A B] and the gaps. False if the plan is too far from the dynamics to mend. */
 bool ctl_linearise_dynamics(nlp_solver *nlp) {
     nlp_work *work = &nlp->work;
-#if LINEARISED
-    for (int k = 0; k < HORIZON; ++k) {
-        qp_stage *here = &nlp->qp.problem.stages[k];
-        predict_linearly(nlp, k, here->z, here->gap);
-        axpy(here->gap, -1, here[1].z, NX);
-    }
-#else
+#if !LINEARISED
     linearise(nlp);
 #endif
+    for (int k = 0; k < HORIZON; ++k) {
+        qp_stage *here = &nlp->qp.problem.stages[k];
+#if LINEARISED
+        predict_linearly(nlp, k, here->z, here->gap);
+#endif
+        UNROLL_SMALL
+        for (int j = 0; j < U0; j += LANES) {
+            store(&here->gap[j], load(&here->gap[j]) - load(&here[1].z[j]));
+        }
+    }
     real means[U0];
     mean_gaps(nlp, NULL, HORIZON, means);
     /* A step leaves gaps of second order, so ones that dwarf the plan mean a runaway. Those of a
@@ -139,18 +126,16 @@ void ctl_advance(nlp_solver *nlp, int k, const real *z, real *next, bool derivat
     advance(nlp, k - k % LANES, k, z, next, derivatives);
 }
 
-/* The same as the controller models it, and the entries of [A B] that can be other than zero. */
+/* The same as the controller models it, and [A B]. */
 void ctl_linearise_interval(nlp_solver *nlp, int k, const real *z, real *next, real (*AB)[NZ]) {
 #if LINEARISED
     predict_linearly(nlp, k, z, next);
     memcpy(AB, nlp->qp.problem.stages[k].AB, NX * sizeof *AB);
 #else
     ctl_advance(nlp, k, z, next, true);
-    const vec *entry = nlp->work.model.entries;
     for (int i = 0; i < NX; ++i) {
-        for (int j = 0; j < NX + NU; ++j) {
-            AB[i][slot(j)] = structure[i][j] == VARIES ? LANE(*entry++, k % LANES)
-                                                       : (real)(structure[i][j] == ONE);
+        for (int j = 0; j < NZ; ++j) {
+            AB[i][j] = slope_at(nlp, k % LANES, i, j);
         }
     }
 #endif
@@ -166,21 +151,14 @@ void ctl_trial_gaps(nlp_solver *nlp, real length, int stages, real *means) {
         }
     }
     for (int first = 0; !LINEARISED && first < stages; first += LANES) {
-        vec z[NX + NU] = {0}, next[NX];
-        UNROLL_SMALL
-        for (int i = 0; i < NX + NU; ++i) {
-            UNROLL
-            for (int lane = 0; lane < LANES; ++lane) {
-                LANE(z[i], lane) = trial->z[interval(first, lane)][slot(i)];
-            }
-        }
+        vec z[NX + NU], next[NX];
+        gather_intervals(trial->z[0], sizeof trial->z[0], first, z);
         ctl_integrate(&nlp->work.model, first, true, z, nlp->problem.parameters[first / LANES],
                       next, false);
-        for (int lane = 0; lane < LANES && first + lane < HORIZON; ++lane) {
-            UNROLL_SMALL
-            for (int i = 0; i < NX; ++i) {
-                trial->gaps[first + lane][i] = LANE(next[i], lane) - trial->z[first + lane + 1][i];
-            }
+        const int lanes = intervals_from(first);
+        scatter(next, NX, (by_stage){trial->gaps[first], sizeof trial->gaps[0], lanes}, 0);
+        for (int k = first; k < first + lanes; ++k) {
+            axpy(trial->gaps[k], -1, trial->z[k + 1], NX);
         }
     }
     mean_gaps(nlp, trial->gaps, stages, means);
@@ -193,10 +171,9 @@ static void predict_sample_linearly(nlp_solver *nlp, const real *z, real *next) 
     real point[NZ];
     ctl_operating_point(nlp, 0, point);
     advance(nlp, ONE_SAMPLE, 0, point, next, true);
-    const vec *entry = nlp->work.model.entries;
     for (int i = 0; i < MODEL_STATES; ++i) {
         for (int j = 0; j < NX + NU; ++j) {
-            next[i] += structure[i][j] ? LANE(*entry++, 0) * (z[slot(j)] - point[slot(j)]) : 0;
+            next[i] += slope_at(nlp, 0, i, slot(j)) * (z[slot(j)] - point[slot(j)]);
         }
     }
 }
@@ -214,14 +191,11 @@ void ctl_predict_once(nlp_solver *nlp, const real *z, real *next, real *A, real 
     advance(nlp, ONE_SAMPLE, 0, z, whole, A != NULL);
 #endif
     memcpy(next, whole, MODEL_STATES * sizeof(real));
-    const vec *entry = nlp->work.model.entries;
     for (int i = 0; A && i < MODEL_STATES; ++i) {
         for (int j = 0; j < MODEL_STATES + NU; ++j) {
-            const int column = in_stage(j);
+            const int column = slot(in_stage(j));
             *(j < MODEL_STATES ? A++ : B++) = LINEARISED && !NON_UNIFORM
-                                                  ? nlp->qp.problem.stages[0].AB[i][slot(column)]
-                                              : structure[i][column] ? LANE(*entry++, 0)
-                                                                     : 0;
+                                                  ? nlp->qp.problem.stages[0].AB[i][column] : slope_at(nlp, 0, i, column);
         }
     }
 }

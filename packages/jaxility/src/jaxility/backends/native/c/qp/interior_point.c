@@ -25,12 +25,7 @@
 
 /* `value`, in the lanes from stage k on where the bound applies. */
 INLINE vec where_bound(const qp_bound *b, int k, vec value) {
-    vec lanes = {0};
-    UNROLL
-    for (int lane = 0; lane < LANES; ++lane) {
-        LANE(lanes, lane) = (real)lane;
-    }
-    return WHERE(lanes < (real)(b->first + b->stages - k), value);
+    return WHERE(lane_numbers() < (real)(b->first + b->stages - k), value);
 }
 
 /* What the Newton step adds to the margin. */

@@ -24,8 +24,6 @@
 #define SLOTS (NZ + PADDED(NH))
 #define MAX_BOUNDS (2 * (NBX + NU + NH))
 
-/* In `structure`: what an entry of [A B] is, if it is not zero. */
-enum { VARIES = 1, ONE = 2 };
 /* In `row_stages`: a row applies at the last stage, from the second on, or up to the last. */
 enum { TERMINAL, STATE, WITH_INPUT };
 enum { LOWER, UPPER };
@@ -113,6 +111,10 @@ INLINE int slot(int i) {
 /* Small blocks are unrolled whole, so that the compiler drops the zeros of [A B]. */
 INLINE bool nonzero(int i, int j) {
     return !SMALL_BLOCKS || structure[i][j];
+}
+
+INLINE bool nonzero_vector(int i, int b) {
+    return !SMALL_BLOCKS || vector_structure[i][b];
 }
 
 INLINE const hessian_row *hessian_at(const qp_problem *p, int k) {

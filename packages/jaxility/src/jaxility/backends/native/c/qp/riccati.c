@@ -4,12 +4,7 @@
  * cost plus the cost to go. A fixed input is skipped rather than pivoted on, so one recursion
  * serves every working set, and its row gives its multiplier on the way forward.
  */
-#include "qp.h"
-
-/* Whether vector b of row i of [A B] holds anything. */
-INLINE bool nonzero_vector(int i, int b) {
-    return !SMALL_BLOCKS || vector_structure[i][b];
-}
+#include "factor.h"
 
 /* The step that puts a fixed input on its bound. */
 INLINE real step_to_bound(const qp_solver *qp, int k, int input) {
@@ -40,109 +35,6 @@ INLINE void whole_gradient(const qp_solver *qp, int k, const real *gradient, boo
     if (rows) {
         add_rows(qp->problem.C[k], &gradient[NZ], out);
     }
-}
-
-/* What factoring one stage needs, beside its riccati_stage. */
-typedef struct {
-    const hessian_row *H, *AB;
-    const real *diagonal;
-    const signed char *fixed;
-    real *inverse;
-} stage_terms;
-
-/* Row j of H + diagonal + [A B]' P [A B], up to the vector that holds the diagonal. */
-INLINE void total_row(stage_terms t, const riccati_stage *next, int j, vec *row) {
-    const int last = slot(j) / LANES;
-    vec product[XV] = {0};
-    UNROLL_SMALL
-    for (int i = 0; i < NX; ++i) {
-        if (nonzero(i, j)) {
-            UNROLL
-            for (int b = 0; b < XV; ++b) {
-                product[b] += t.AB[i][slot(j)] * load(&next->P[i][b * LANES]);
-            }
-        }
-    }
-    UNROLL_SMALL
-    for (int b = 0; b <= last; ++b) {
-        row[b] = load(&t.H[j][b * LANES]);
-    }
-    LANE(row[last], slot(j) % LANES) += t.diagonal[slot(j)];
-    UNROLL_SMALL
-    for (int i = 0; i < NX; ++i) {
-        UNROLL_SMALL
-        for (int b = 0; b <= last; ++b) {
-            if (nonzero_vector(i, b)) {
-                row[b] += LANE(product[i / LANES], i % LANES) * load(&t.AB[i][b * LANES]);
-            }
-        }
-    }
-}
-
-/* Row j, less what eliminating the later inputs takes from it. False if it is a bad pivot. */
-INLINE bool factor_row(stage_terms t, riccati_stage *here, int j, real (*gain)[NZ]) {
-    const int last = slot(j) / LANES, first = j < NX ? 0 : j - NX + 1;
-    vec row[ZV];
-    if (NX + NU > 8) {
-        FORGET_MEMORY();
-    }
-    total_row(t, here + 1, j, row);
-    const real whole = LANE(row[last], slot(j) % LANES);
-    UNROLL_SMALL
-    for (int input = NU - 1; input >= first; --input) {
-        UNROLL_SMALL
-        for (int b = 0; b <= last; ++b) {
-            row[b] -= here->pivot[input][slot(j)] * load(&gain[input][b * LANES]);
-        }
-    }
-    real *target = j < NX ? here->P[j] : here->pivot[j - NX];
-    UNROLL_SMALL
-    for (int b = 0; b <= last; ++b) {
-        store(&target[b * LANES], row[b]);
-    }
-    if (j < NX) {
-        return true;
-    }
-    /* Two inputs that do the same leave a pivot of their own weight alone, which rounding may have
-     * swamped. Any small one then serves, as it only shares the work between them. */
-    const real pivot = LANE(row[last], slot(j) % LANES), least = 8 * EPSILON * whole;
-    const bool swamped = first < NU && absolute(pivot) < least;
-    const real inverse = 1 / (swamped ? least : pivot);
-    const real scale = t.fixed[j - NX] ? 0 : inverse;
-    t.inverse[j - NX] = inverse;
-    UNROLL_SMALL
-    for (int b = 0; b <= last; ++b) {
-        store(&gain[j - NX][b * LANES], scale * row[b]);
-    }
-    return inverse > 0;
-}
-
-INLINE bool factor_stage(qp_solver *qp, int k, const real *diagonal, bool rows) {
-    const qp_stage *stage = &qp->problem.stages[k];
-    const stage_terms t = {whole_hessian(qp, k, diagonal, rows), stage->AB, diagonal,
-                           qp->work.fixed[k], qp->work.inverse[k]};
-    riccati_stage *here = &qp->work.riccati[k];
-    real gain[NU][NZ];
-    bool positive = true;
-#if SMALL_BLOCKS && NX + NU <= 28
-    /* Unrolled by hand: Clang is ten times slower if it learns j only after the inner loops. */
-#define ROW(j) positive &= (j) >= NX + NU || factor_row(t, here, j, gain)
-#define ROWS(j) ROW(j + 3), ROW(j + 2), ROW(j + 1), ROW(j)
-    ROWS(24), ROWS(20), ROWS(16), ROWS(12), ROWS(8), ROWS(4), ROWS(0);
-#else
-    for (int j = NX + NU - 1; j >= 0; --j) {
-        positive &= factor_row(t, here, j, gain);
-    }
-#endif
-    /* Exact symmetry: unstable dynamics would amplify any skew from stage to stage. */
-    UNROLL_SMALL
-    for (int i = 1; i < NX; ++i) {
-        UNROLL_SMALL
-        for (int j = 0; j < i; ++j) {
-            here->P[j][i] = here->P[i][j];
-        }
-    }
-    return positive;
 }
 
 /* gradient += [A B]' costate. */
@@ -199,7 +91,7 @@ bool ctl_riccati_backward(qp_solver *qp, const qp_cost *cost, riccati_mode mode,
     }
     whole_gradient(qp, HORIZON, cost[HORIZON].gradient, rows, end->reduced);
     for (int k = last; k >= 0; --k) {
-        if (factoring && !factor_stage(qp, k, cost[k].diagonal, rows)) {
+        if (factoring && !factor_stage(qp, k, whole_hessian(qp, k, cost[k].diagonal, rows), cost[k].diagonal)) {
             return false;
         }
         reduce(qp, k, cost[k].gradient, mode);
@@ -257,52 +149,92 @@ INLINE int choose_side(const qp_problem *p, int k, int j, real wanted, int now) 
     return (wanted - hysteresis > upper[j]) - (wanted + hysteresis < lower[j]);
 }
 
+/* The products with z of LANES rows from `first`, over their leading vectors. */
+INLINE vec rows_times(const hessian_row *rows, int count, int first, const vec *z, int vectors,
+                      bool sparse) {
+    if (NX + NU <= 8) { /* too few to make up for adding across the lanes */
+        vec products = {0};
+        UNROLL
+        for (int r = 0; r < LESSER(LANES, count); ++r) {
+            real sum = (real)-0.;
+            UNROLL
+            for (int i = 0; i < NX + NU; ++i) {
+                const int j = slot(i);
+                if (first + r < count && j < vectors * LANES && (!sparse || nonzero(first + r, i))) {
+                    sum += rows[first + r][j] * LANE(z[j / LANES], j % LANES);
+                }
+            }
+            LANE(products, r) = sum;
+        }
+        return products;
+    }
+    vec sums[LANES];
+    UNROLL
+    for (int r = 0; r < LANES; ++r) {
+        sums[r] = EMPTY_SUM;
+    }
+    UNROLL_SMALL
+    for (int b = 0; b < vectors; ++b) {
+        UNROLL
+        for (int r = 0; r < LANES; ++r) {
+            if (first + r < count && (!sparse || nonzero_vector(first + r, b))) {
+                sums[r] += load(&rows[first + r][b * LANES]) * z[b];
+            }
+        }
+    }
+    return lane_sums(sums);
+}
+
 /* Roll the solution out from the state in step[0]. With REVISED_SET, also write the inputs'
  * multipliers, fix those that violate a bound and free those whose multiplier has the wrong sign.
  * Returns the last stage so revised, or -1. */
 int ctl_riccati_forward(qp_solver *qp, qp_vector *step, riccati_mode mode) {
-    static const real no_gap[NX] = {0};
     int last = -1;
-    real z[NX + NU];
-    memcpy(z, step[0], NX * sizeof(real));
+    vec z[ZV] = {0};
+    memcpy(z, step[0], XV * sizeof(vec));
     for (int k = 0; k < HORIZON; ++k) {
         const qp_stage *stage = &qp->problem.stages[k];
         const riccati_stage *here = &qp->work.riccati[k];
         UNROLL_SMALL
-        for (int input = 0; input < NU; ++input) {
-            const int j = U0 + input, now = qp->work.fixed[k][input];
-            real slope = here->reduced[j];
-            UNROLL_SMALL
-            for (int i = 0; i < NX + input; ++i) {
-                slope += here->pivot[input][slot(i)] * z[i];
-            }
-            const real free = -slope * qp->work.inverse[k][input];
-            step[k][j] = z[NX + input] = now ? step_to_bound(qp, k, input) : free;
-            if (mode == REVISED_SET) {
-                const int side = choose_side(&qp->problem, k, j, stage->z[j] + free, now);
-                qp->solution.multipliers[k][j] =
-                    now ? -(slope + here->pivot[input][j] * z[NX + input]) : 0;
-                if (side != now) {
-                    qp->work.fixed[k][input] = (signed char)side;
-                    last = k;
+        for (int b = XV; b < ZV; ++b) {
+            const int first = (b - XV) * LANES;
+            const vec slopes = rows_times(here->pivot, NU, first, z, b, false);
+            vec inputs = {0};
+            UNROLL
+            for (int lane = 0; lane < LESSER(LANES, NU); ++lane) {
+                const int input = first + lane, j = U0 + input;
+                if (input >= NU) {
+                    continue;
+                }
+                real slope = here->reduced[j] + LANE(slopes, lane);
+                UNROLL
+                for (int before = 0; before < LANES; ++before) {
+                    slope += before < lane ? here->pivot[input][b * LANES + before] * LANE(inputs, before) : (real)-0.;
+                }
+                const int now = qp->work.fixed[k][input];
+                const real free = -slope * qp->work.inverse[k][input];
+                const real taken = LANE(inputs, lane) = now ? step_to_bound(qp, k, input) : free;
+                if (mode == REVISED_SET) {
+                    const int side = choose_side(&qp->problem, k, j, stage->z[j] + free, now);
+                    qp->solution.multipliers[k][j] = now ? -(slope + here->pivot[input][j] * taken) : 0;
+                    if (side != now) {
+                        qp->work.fixed[k][input] = (signed char)side;
+                        last = k;
+                    }
                 }
             }
+            store(&step[k][b * LANES], z[b] = inputs);
         }
+        static const real no_gap[U0] = {0};
         const real *gap = mode == NEWTON_STEP ? no_gap : stage->gap;
-        real next[NX];
+        vec next[XV];
         UNROLL_SMALL
-        for (int i = 0; i < NX; ++i) {
-            next[i] = gap[i];
-            UNROLL_SMALL
-            for (int j = 0; j < NX + NU; ++j) {
-                if (nonzero(i, j)) {
-                    next[i] += stage->AB[i][slot(j)] * z[j];
-                }
-            }
+        for (int b = 0; b < XV; ++b) {
+            next[b] = load(&gap[b * LANES]) + rows_times(stage->AB, NX, b * LANES, z, ZV, true);
         }
         UNROLL_SMALL
-        for (int i = 0; i < NX; ++i) {
-            step[k + 1][i] = z[i] = next[i];
+        for (int b = 0; b < XV; ++b) {
+            store(&step[k + 1][b * LANES], z[b] = next[b]);
         }
     }
     if (NH > 0) {

@@ -55,6 +55,7 @@ typedef struct {
 
 typedef struct {
     riccati_stage riccati[HORIZON + 1];
+    real weighted[NX + NU][U0], gains[NU][NZ]; /* of the stage that is being factored */
 #if NH > 0
     hessian_row hessian[NX + NU]; /* one stage's H, with the barriers of its rows */
 #endif

@@ -1,0 +1,191 @@
+/* One stage of the Riccati factorisation, for riccati.c alone:
+ *
+ *     weighted = [A B]' P,    total = H + diagonal + weighted [A B],
+ *
+ * and the next P is what eliminating the inputs leaves of the total. Both products are taken a tile
+ * at a time, with its sums in registers, and the second only up to the diagonal.
+ */
+#ifndef QP_FACTOR_H
+#define QP_FACTOR_H
+
+#include "qp.h"
+
+#if UNROLLED_TILES
+#define UNROLL_TILES UNROLL
+#else
+#define UNROLL_TILES DO_NOT_UNROLL
+#endif
+
+/* An unrolled tile visits every row of [A B], and the compiler drops each zero. */
+#define FOR_ROWS_OF(t, i)                                                                          \
+    UNROLL_TILES                                                                                   \
+    for (int e = (t).from; e < (t).to; ++e)                                                        \
+        for (int i = LISTED ? tile_rows[e] : e, once = 1; once; once = 0)
+
+typedef struct {
+    const hessian_row *H, *AB;
+    const real *diagonal;
+    riccati_stage *here;
+    qp_work *work;
+} stage_terms;
+
+typedef struct {
+    int rows, vectors, row, first; /* so many rows from `row`, and vectors from `first` */
+    int from, to; /* the rows of [A B] that count, or where they are LISTED */
+} tile;
+
+/* The shorter side's operands stay in registers, and the longer side's pass through. */
+#define FOR_TILE(t, r, b)                                                                          \
+    UNROLL                                                                                         \
+    for (int n_ = 0; n_ < (t).rows * (t).vectors; ++n_)                                            \
+        for (int r = (t).rows < (t).vectors ? n_ % (t).rows : n_ / (t).vectors,                    \
+                 b = (t).rows < (t).vectors ? n_ / (t).rows : n_ % (t).vectors, once_ = 1;         \
+             once_; once_ = 0)
+
+INLINE void weigh_tile(stage_terms s, tile t) {
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    FOR_TILE(t, r, b) {
+        sums[r][b] = EMPTY_SUM;
+    }
+    FOR_ROWS_OF(t, i) {
+        FOR_TILE(t, r, b) {
+            if (!UNROLLED_TILES || nonzero(i, t.row + r)) {
+                sums[r][b] += s.AB[i][slot(t.row + r)] * load(&s.here[1].P[i][(t.first + b) * LANES]);
+            }
+        }
+    }
+    FOR_TILE(t, r, b) {
+        store(&s.work->weighted[t.row + r][(t.first + b) * LANES], sums[r][b]);
+    }
+}
+
+/* A small block's tile leaves out its part above the diagonal. */
+INLINE bool is_wanted(tile t, int r, int b) {
+    return !SMALL_BLOCKS || t.first + b <= slot(t.row + r) / LANES;
+}
+
+/* The inputs' rows of the total, or the states' rows with the inputs eliminated. */
+INLINE void total_tile(stage_terms s, tile t, bool states) {
+    vec sums[TILE_ROWS][TILE_VECTORS];
+    FOR_TILE(t, r, b) {
+        sums[r][b] = load(&s.H[t.row + r][(t.first + b) * LANES]);
+    }
+    FOR_ROWS_OF(t, i) {
+        FOR_TILE(t, r, b) {
+            if (is_wanted(t, r, b) && (!UNROLLED_TILES || nonzero_vector(i, t.first + b))) {
+                sums[r][b] += s.work->weighted[t.row + r][i] * load(&s.AB[i][(t.first + b) * LANES]);
+            }
+        }
+    }
+    UNROLL_TILES
+    for (int input = NU - 1; input >= (states ? 0 : NU); --input) {
+        FOR_TILE(t, r, b) {
+            sums[r][b] -= s.here->pivot[input][t.row + r] * load(&s.work->gains[input][(t.first + b) * LANES]);
+        }
+    }
+    FOR_TILE(t, r, b) {
+        real *row = states ? s.here->P[t.row + r] : s.here->pivot[t.row + r - NX];
+        if (is_wanted(t, r, b)) {
+            store(&row[(t.first + b) * LANES], sums[r][b]);
+        }
+    }
+}
+
+/* config.h lists each product's tiles. A size must be a constant, for the sums to be in registers.
+ * A large block's tiles lie in a table, where those of one size are together. */
+#if SMALL_BLOCKS
+#define EACH(call, ...)                                                                            \
+    if (NX + NU > 8) {                                                                             \
+        FORGET_MEMORY();                                                                           \
+    }                                                                                              \
+    call(((tile){__VA_ARGS__}));
+#else
+#define EACH(call, rows, vectors, from, to)                                                        \
+    DO_NOT_UNROLL                                                                                  \
+    for (int n = from; n < to; ++n) {                                                              \
+        call(((tile){rows, vectors, tiles[n][0], tiles[n][1], tiles[n][2], tiles[n][3]}));         \
+    }
+#endif
+#define WEIGHTED(t) weigh_tile(s, t)
+#define INPUTS_TOTAL(t) total_tile(s, t, false)
+#define STATES_TOTAL(t) total_tile(s, t, true)
+
+/* Take from an input's row what eliminating the later inputs does. False if it is a bad pivot. */
+INLINE bool eliminate_input(stage_terms s, int k, int input) {
+    const int j = U0 + input, vectors = j / LANES + 1;
+    real *row = s.here->pivot[input];
+    const real whole = row[j] + s.diagonal[j];
+    real pivot = whole;
+    UNROLL_SMALL
+    for (int later = NU - 1; later > input; --later) {
+        pivot -= s.here->pivot[later][j] * s.work->gains[later][j];
+    }
+    /* Two inputs that do the same leave a pivot of their own weight alone, which rounding may have
+     * swamped. Any small one then serves, as it only shares the work between them. */
+    const real least = 8 * EPSILON * whole;
+    const bool swamped = input < NU - 1 && absolute(pivot) < least;
+    const real inverse = s.work->inverse[k][input] = 1 / (swamped ? least : pivot);
+    const real scale = s.work->fixed[k][input] ? 0 : inverse;
+    UNROLL_SMALL
+    for (int b = 0; b < vectors; ++b) {
+        vec sum = load(&row[b * LANES]);
+        UNROLL_SMALL
+        for (int later = NU - 1; later > input; --later) {
+            sum -= s.here->pivot[later][j] * load(&s.work->gains[later][b * LANES]);
+        }
+        store(&row[b * LANES], sum);
+        store(&s.work->gains[input][b * LANES], scale * sum);
+    }
+    row[j] = pivot;
+    return inverse > 0;
+}
+
+/* Exact symmetry: unstable dynamics would amplify any skew from stage to stage. */
+INLINE void mirror(real (*P)[U0], const real *diagonal) {
+    UNROLL_SMALL
+    for (int down = 0; down < U0; down += LANES) {
+        UNROLL_SMALL
+        for (int across = 0; across < U0; across += LANES) {
+            if (across > down) {
+                continue;
+            }
+            vec block[LANES];
+            UNROLL
+            for (int r = 0; r < LANES; ++r) {
+                block[r] = down + r < NX ? load(&P[down + r][across]) : splat(0);
+            }
+            transpose(block);
+            UNROLL
+            for (int r = 0; r < LANES; ++r) {
+                if (across + r < NX) {
+                    real *to = &P[across + r][down];
+                    UNROLL
+                    for (int lane = 0; lane < LANES; ++lane) {
+                        LANE(block[r], lane) = across == down && lane < r ? to[lane] : LANE(block[r], lane);
+                    }
+                    if (across == down) {
+                        block[r] += WHERE(lane_numbers() == (real)r, load(&diagonal[down]));
+                    }
+                    store(to, block[r]);
+                }
+            }
+        }
+    }
+}
+
+/* False if the stage is not convex. */
+INLINE bool factor_stage(qp_solver *qp, int k, const hessian_row *H, const real *diagonal) {
+    const stage_terms s = {H, qp->problem.stages[k].AB, diagonal, &qp->work.riccati[k], &qp->work};
+    WEIGHTED_TILES(EACH, WEIGHTED)
+    INPUT_TILES(EACH, INPUTS_TOTAL)
+    bool positive = true;
+    UNROLL_SMALL
+    for (int input = NU - 1; input >= 0; --input) {
+        positive &= eliminate_input(s, k, input);
+    }
+    STATE_TILES(EACH, STATES_TOTAL)
+    mirror(s.here->P, diagonal);
+    return positive;
+}
+
+#endif
