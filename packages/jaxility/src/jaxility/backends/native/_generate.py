@@ -55,7 +55,7 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
         "HORIZON": problem.grid.horizon,
         "BY_STAGE": int(bool(problem.by_stage)),
         "MAX_ACTIVE": most_active,
-        **qp_limits(most_active),
+        **qp_limits(most_active, problem.grid.horizon * nu),
     }
     special.nlp |= {
         "MODEL_STATES": problem.nx,

@@ -9,19 +9,27 @@ TOP_RUNG = 6
 """Of the ladder that makes an indefinite Hessian convex."""
 
 
-def qp_limits(most_active: int) -> dict[str, int]:
-    return {"INPUT_ITERATIONS": 12, "DUAL_ITERATIONS": 4 * most_active, "INTERIOR_ITERATIONS": 50}
+def qp_limits(most_active: int, inputs: int) -> dict[str, int]:
+    """For a working set of this size, and so many inputs over the whole horizon."""
+    return {
+        "INPUT_ITERATIONS": 12,
+        "DUAL_ITERATIONS": 4 * max(most_active, inputs),
+        "DUAL_RESTARTS": 4 + 4 * inputs // most_active,
+        "INTERIOR_ITERATIONS": 50,
+    }
 
 
 def most_work(problem: Problem, most_active: int) -> Work:
-    method, (inputs, dual, interior) = problem.method, qp_limits(most_active).values()
+    method, limits = problem.method, qp_limits(most_active, problem.grid.horizon * problem.nu)
+    inputs, dual, restarts, interior = limits.values()
     sqp_budget, qp_budget = (limit or math.inf for limit in method.step_budget)
     # A restart may take as many again, unless the safeguard's count covers it.
     iterations = min(method.iterations * (1 if method.safeguarded else 2), sqp_budget)
     # The interior point has a second start with twice the iterations, and both again if relaxed.
     interior, starts = 6 * interior, 4
-    factoring = min(iterations * (inputs + interior), qp_budget) + iterations * (1 + starts)
+    factoring = min(iterations * (inputs + restarts + interior), qp_budget)
+    factoring += iterations * (2 + starts)
     # A plan may be linearised and then thrown away. Each rung may be factored free, and then not.
-    posing = (iterations + 1) * (2 * (TOP_RUNG + 1) if problem.indefinite else 1)
+    posing = (iterations + 1) * 2 * (TOP_RUNG + 1 if problem.indefinite else 1)
     qp_iterations = min(iterations * (inputs + dual + interior), qp_budget)
     return Work(int(iterations), int(qp_iterations), int(factoring + posing))

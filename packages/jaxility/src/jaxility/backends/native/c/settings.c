@@ -81,7 +81,8 @@ void ctl_solver_set_weight(ctl_workspace *workspace, stages at, int block, const
         place_weight(nlp, k, block, W, scale);
     }
     note_rounding((solver *)workspace, at, block, W, scale);
-    nlp->work.prepared = false;
+    ctl_forget_units(&nlp->qp);
+    nlp->work.prepared = nlp->work.factored = false;
 }
 
 bool ctl_solver_set_limits(ctl_workspace *workspace, stages at, int offset, int count,

@@ -16,6 +16,18 @@ INLINE real dot(const real *a, const real *b, int count) {
     return lane_sum(sum);
 }
 
+/* The same for LANES rows at once. */
+INLINE vec dots(const real *const *rows, const real *x, int count) {
+    vec sums[LANES] = {0};
+    for (int j = 0; j < count; j += LANES) {
+        UNROLL
+        for (int lane = 0; lane < LANES; ++lane) {
+            sums[lane] += load(&rows[lane][j]) * load(&x[j]);
+        }
+    }
+    return lane_sums(sums);
+}
+
 /* y += a x, to the end of the last vector. */
 INLINE void axpy(real *y, real a, const real *x, int count) {
     for (int j = 0; j < count; j += LANES) {
@@ -69,25 +81,48 @@ INLINE bool are_finite(const real *values, int count) {
 }
 
 /* The factors L D L' of a symmetric matrix that grows and shrinks. L's unit diagonal is not stored,
- * and each row is zero from there on. */
+ * and each row is zero from there to the end of its vector. */
 typedef struct {
     real *L, *D;
     int stride, size;
 } ldl;
 
+/* Solve L x = b in place, LANES rows at a time. */
+INLINE void ldl_substitute(ldl f, real *x) {
+    for (int first = 0; first < f.size; first += LANES) {
+        const real *rows[LANES];
+        UNROLL
+        for (int lane = 0; lane < LANES; ++lane) {
+            rows[lane] = &f.L[LESSER(first + lane, f.size - 1) * f.stride];
+        }
+        vec part = load(&x[first]) - dots(rows, x, first);
+        UNROLL
+        for (int lane = 1; lane < LANES; ++lane) {
+            real own = LANE(part, lane);
+            UNROLL
+            for (int before = 0; before < LANES; ++before) {
+                own -= before < lane ? rows[lane][first + before] * LANE(part, before) : 0;
+            }
+            LANE(part, lane) = own;
+        }
+        store(&x[first], WHERE(lane_numbers() < (real)(f.size - first), part));
+    }
+}
+
 /* Add a last row, which is given in its place in L, but for its diagonal. */
 INLINE void ldl_append(ldl f, real diagonal, real regularisation) {
     real *row = &f.L[f.size * f.stride];
-    memset(&row[f.size], 0, (size_t)(f.stride - f.size) * sizeof(real));
-    for (int i = 0; i < f.size; ++i) {
-        row[i] -= dot(&f.L[i * f.stride], row, i);
+    ldl_substitute(f, row);
+    vec taken = {0};
+    if (f.size % LANES == 0) {
+        store(&row[f.size], taken);
     }
-    for (int i = 0; i < f.size; ++i) {
-        const real scaled = row[i] / f.D[i];
-        diagonal -= scaled * row[i];
-        row[i] = scaled;
+    for (int i = 0; i < f.size; i += LANES) {
+        const vec scaled = WHERE(lane_numbers() < (real)(f.size - i), load(&row[i]) / load(&f.D[i]));
+        taken += scaled * load(&row[i]);
+        store(&row[i], scaled);
     }
-    f.D[f.size] = at_least(diagonal, 0) + regularisation;
+    f.D[f.size] = at_least(diagonal - lane_sum(taken), 0) + regularisation;
 }
 
 /* Remove a row and its column. The later rows take over its part, as an update of rank one: method
@@ -109,16 +144,24 @@ INLINE void ldl_remove(ldl f, int index, real *scratch) {
     }
 }
 
-/* Solve L D L' x = b in place. The padding of x must be finite. */
+/* Solve L D L' x = b in place. */
 INLINE void ldl_solve(ldl f, real *x) {
-    for (int i = 0; i < f.size; ++i) {
-        x[i] -= dot(&f.L[i * f.stride], x, i);
-    }
-    for (int i = 0; i < f.size; ++i) {
-        x[i] /= f.D[i];
-    }
-    for (int i = f.size - 1; i > 0; --i) {
-        axpy(x, -x[i], &f.L[i * f.stride], i);
+    ldl_substitute(f, x);
+    for (int first = PADDED(f.size) - LANES; first >= 0; first -= LANES) {
+        const int count = LESSER(f.size - first, LANES);
+        vec part = WHERE(lane_numbers() < (real)count, load(&x[first]) / load(&f.D[first])), rest = {0};
+        for (int i = f.size - 1; i >= first + LANES; i -= 2) {
+            part -= x[i] * load(&f.L[i * f.stride + first]);
+            rest -= i > first + LANES ? x[i - 1] * load(&f.L[(i - 1) * f.stride + first]) : splat(0);
+        }
+        part += rest;
+        UNROLL
+        for (int lane = LANES - 1; lane > 0; --lane) {
+            if (lane < count) {
+                part -= LANE(part, lane) * load(&f.L[(first + lane) * f.stride + first]);
+            }
+        }
+        store(&x[first], part);
     }
 }
 

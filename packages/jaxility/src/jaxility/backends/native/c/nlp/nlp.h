@@ -175,6 +175,7 @@ typedef struct {
     bool prepared;      /* whether the QP is that of the present plan and problem */
     bool model_changed; /* since the plan was made */
     bool linearised;    /* whether [A B] is that of the present operating point */
+    bool factored;      /* whether the QP's matrices are those that it last factored */
     bool damped;        /* whether a step of this solve has had to be shortened */
     bool coarse;        /* whether the substeps were too long for the last plan */
     bool corrected;     /* whether the secant estimate is in use */

@@ -7,6 +7,7 @@
 /* Fill in [A B], and the gaps or, if LINEARISED, where each operating point leads. */
 static void linearise(nlp_solver *nlp) {
     qp_stage *stages = nlp->qp.problem.stages;
+    nlp->work.factored = false;
     for (int first = 0; first < HORIZON; first += LANES) {
         const int lanes = intervals_from(first);
         vec z[NX + NU], next[NX];

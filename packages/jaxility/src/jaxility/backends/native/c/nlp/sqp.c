@@ -25,6 +25,7 @@ static void regularise(nlp_solver *nlp) {
         }
     }
     p->keeps_units = d->all != 0;
+    nlp->work.factored = false;
 }
 #endif
 
@@ -41,7 +42,12 @@ solver_status ctl_pose_qp(nlp_solver *nlp) {
 #if INDEFINITE
     return !usable ? DIVERGED : ctl_factor_convexified(nlp) ? SOLVED : NOT_CONVEX;
 #else
-    return !usable ? DIVERGED : ctl_factor_qp(&nlp->qp) ? SOLVED : NOT_CONVEX;
+    const bool same = LINEARISED && !STAGE_HESSIANS && nlp->work.factored;
+    nlp->work.factored = usable;
+    if (!usable) {
+        return DIVERGED;
+    }
+    return (same ? ctl_reuse_factors(&nlp->qp) : ctl_factor_qp(&nlp->qp)) ? SOLVED : NOT_CONVEX;
 #endif
 }
 

@@ -174,27 +174,14 @@ void ctl_read_multipliers(qp_solver *qp) {
 void ctl_guess_working_set(qp_solver *qp) {
     qp_work *work = &qp->work;
     work->start = INPUT_ACTIVE_SET;
-    work->active_bounds = 0;
-    bool full = false;
+    memset(work->duals, 0, sizeof work->duals);
     FOR_EACH_BOUND(&qp->problem, k, b) {
         const real dual = AT(qp, k, b, inner.dual), slack = AT(qp, k, b, inner.slack);
         const bool opens =
             AT(qp, k, b, inner.slack_step) * dual >= AT(qp, k, b, inner.dual_step) * slack;
-        if ((opens && margin(qp, k, b) >= 0) || is_open(&qp->problem, k, b)) {
-            continue;
+        if ((!opens || !(margin(qp, k, b) >= 0)) && !is_open(&qp->problem, k, b)) {
+            ctl_note_active(work, k, b);
+            work->duals[k][b->slot] -= b->sign * dual;
         }
-        ctl_note_active(work, k, b);
-        /* The dual method needs some room to turn in. */
-        full |= work->active_bounds == MAX_ACTIVE * 3 / 4;
-        if (!full) {
-            work->working_set[work->active_bounds++] =
-                (active_bound){.dual = dual > b->l1 ? dual - b->l1 : at_least(dual, 0),
-                               .stage = (short)k,
-                               .bound = (short)(b - qp->problem.bounds),
-                               .violated = dual > b->l1};
-        }
-    }
-    if (full && work->start == DUAL_ACTIVE_SET) {
-        work->start = INTERIOR_POINT;
     }
 }

@@ -68,18 +68,8 @@ INLINE void aim(const qp_bound *b, const barrier *c, barrier_lanes *t, vec inner
 /* Factor the Newton matrix, for the affine step that aims straight at the solution. */
 static bool factor_predictor(qp_solver *qp) {
     qp_cost *cost = qp->work.of.interior.cost;
-    for (int k = 0; k <= HORIZON; ++k) {
-        const qp_cost *own = &qp->problem.cost[k];
-        const real *step = qp->solution.step[k];
-        real *gradient = cost[k].gradient;
-        times_hessian(&qp->problem, k, step, gradient);
-        for (int j = 0; j < SLOTS; j += LANES) {
-            const vec diagonal = load(&own->diagonal[j]);
-            const vec curved = j < NZ ? load(&gradient[j]) : splat(0);
-            store(&gradient[j], curved + load(&own->gradient[j]) + diagonal * load(&step[j]));
-            store(&cost[k].diagonal[j], diagonal);
-        }
-    }
+    ctl_cost_from_solution(qp, cost);
+    qp->work.factors = NO_FACTORS;
     FOR_EACH_BARRIER(qp, b, c, t, k) {
         const vec softness = has_l1(b) ? t->outer.slack * outer_scale(b, t) : splat(c->softness);
         t->scale = 1 / (t->inner.slack + (softness + c->regularisation) * t->inner.dual);
@@ -91,7 +81,7 @@ static bool factor_predictor(qp_solver *qp) {
             cost[k + lane].gradient[b->slot] -= LANE(slope, lane);
         }
     }
-    return ctl_riccati_backward(qp, cost, NEWTON_STEP, HORIZON - 1, NEW_FACTORS);
+    return ctl_riccati_backward(qp, cost, NEWTON_STEP, HORIZON - 1, HORIZON - 1);
 }
 
 /* Complete the Newton step, and find how far it can go, up to twice its length. */
@@ -145,7 +135,7 @@ static void aim_corrector(qp_solver *qp, int pairs, real room) {
             cost[k + lane].gradient[b->slot] -= LANE(slope, lane);
         }
     }
-    ctl_riccati_backward(qp, cost, NEWTON_STEP, HORIZON - 1, SAME_FACTORS);
+    ctl_riccati_backward(qp, cost, NEWTON_STEP, HORIZON - 1, NO_STAGE);
 }
 
 static void advance(qp_solver *qp, real length) {
@@ -204,7 +194,6 @@ solver_status ctl_solve_interior(qp_solver *qp, bool relaxed, bool within_bounds
     }
     if (pairs == 0) { /* the optimum without bounds keeps them all */
         ctl_clear_multipliers(qp, qp->work.start = INPUT_ACTIVE_SET);
-        qp->work.active_bounds = 0;
         return SOLVED;
     }
     const real first_level = qp->scales.level;

@@ -108,6 +108,10 @@ INLINE int slot(int i) {
     return i < NX ? i : i - NX + U0;
 }
 
+INLINE int variable(int slot) {
+    return slot < U0 ? slot : slot - U0 + NX;
+}
+
 /* Small blocks are unrolled whole, so that the compiler drops the zeros of [A B]. */
 INLINE bool nonzero(int i, int j) {
     return !SMALL_BLOCKS || structure[i][j];
@@ -169,7 +173,7 @@ INLINE void add_rows(const real *C, const real *v, real *out) {
 INLINE void add_row_squared(const real *C, int r, real weight, hessian_row *H) {
     FOR_EACH_ENTRY(r, e) {
         const real scaled = weight * C[e];
-        real *row = H[row_slot[e] < U0 ? row_slot[e] : row_slot[e] - U0 + NX];
+        real *row = H[variable(row_slot[e])];
         FOR_EACH_ENTRY(r, other) {
             row[row_slot[other]] += scaled * C[other];
         }

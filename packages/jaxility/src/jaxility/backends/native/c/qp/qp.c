@@ -10,27 +10,49 @@
 
 #include <stddef.h>
 
+/* The last stage whose factors are not those of the problem, with the inputs that are now fixed. */
+static int last_outdated(const qp_work *work) {
+    int k = HORIZON - 1;
+    while (work->factors == OF_PROBLEM && k >= 0 && !memcmp(work->fixed[k], work->factored[k], NU)) {
+        --k;
+    }
+    return k;
+}
+
+static bool factor_from(qp_solver *qp, int last_reduced, int last_factored) {
+    qp_work *work = &qp->work;
+    const bool convex = ctl_riccati_backward(qp, qp->problem.cost, WHOLE_STEP, last_reduced, last_factored);
+    work->factors = convex ? OF_PROBLEM : NO_FACTORS;
+    memcpy(work->factored, work->fixed, sizeof work->fixed);
+    return convex;
+}
+
 /* Factor the problem as it stands, with whichever inputs are fixed. */
 bool ctl_factor_problem(qp_solver *qp) {
-    const bool convex =
-        ctl_riccati_backward(qp, qp->problem.cost, WHOLE_STEP, HORIZON - 1, NEW_FACTORS);
+    const bool convex = factor_from(qp, HORIZON - 1, last_outdated(&qp->work));
     if (convex && !qp->problem.keeps_units) {
         ctl_measure_units(qp);
     }
     return convex;
 }
 
+/* Folds that cannot be factored leave it to the interior point to say whether the problem can. */
+static bool start_dual(qp_solver *qp) {
+    const bool started = ctl_start_dual(qp), folded = qp->work.factors == WITH_FOLDS;
+    qp->work.start = started || !folded ? DUAL_ACTIVE_SET : INTERIOR_POINT;
+    return started || folded;
+}
+
+/* As ctl_factor_qp, where [A B], H and the diagonal are as they last were. */
+bool ctl_reuse_factors(qp_solver *qp) {
+    return qp->work.start == DUAL_ACTIVE_SET ? start_dual(qp)
+                                             : qp->work.start == INTERIOR_POINT || ctl_factor_problem(qp);
+}
+
 /* False if the problem is not convex. */
 bool ctl_factor_qp(qp_solver *qp) {
-    if (qp->work.start != DUAL_ACTIVE_SET) {
-        return qp->work.start == INTERIOR_POINT || ctl_factor_problem(qp);
-    }
-    memset(qp->work.fixed, 0, sizeof qp->work.fixed);
-    if (!ctl_factor_problem(qp)) {
-        return false;
-    }
-    ctl_resume_dual(qp);
-    return true;
+    qp->work.factors = NO_FACTORS;
+    return ctl_reuse_factors(qp);
 }
 
 /* The same for a problem that may well not be. It must be convex with every input free, as any may
@@ -40,6 +62,7 @@ bool ctl_factor_if_convex(qp_solver *qp, const real *least_pivots) {
     signed char fixed[HORIZON][NU];
     memcpy(fixed, work->fixed, sizeof fixed);
     memset(work->fixed, 0, sizeof fixed);
+    work->factors = NO_FACTORS;
     bool convex = ctl_factor_problem(qp), any_fixed = false;
     for (int k = 0; k < HORIZON; ++k) {
         for (int input = 0; input < NU; ++input) {
@@ -51,10 +74,24 @@ bool ctl_factor_if_convex(qp_solver *qp, const real *least_pivots) {
         memcpy(work->fixed, fixed, sizeof fixed);
         return convex && (!any_fixed || ctl_factor_problem(qp));
     }
-    if (convex && work->start == DUAL_ACTIVE_SET) {
-        ctl_resume_dual(qp);
+    return convex && ctl_reuse_factors(qp);
+}
+
+/* The problem's cost, as a function of a further step from the solution. */
+void ctl_cost_from_solution(const qp_solver *qp, qp_cost *cost) {
+    for (int k = 0; k <= HORIZON; ++k) {
+        const qp_cost *own = &qp->problem.cost[k];
+        const real *step = qp->solution.step[k];
+        real curved[NZ];
+        times_hessian(&qp->problem, k, step, curved);
+        UNROLL_SMALL
+        for (int j = 0; j < SLOTS; j += LANES) {
+            const vec diagonal = load(&own->diagonal[j]);
+            const vec slope = load(&own->gradient[j]) + diagonal * load(&step[j]);
+            store(&cost[k].gradient[j], j < NZ ? slope + load(&curved[j]) : slope);
+            store(&cost[k].diagonal[j], diagonal);
+        }
     }
-    return convex;
 }
 
 void ctl_clear_multipliers(qp_solver *qp, qp_method method) {
@@ -82,9 +119,23 @@ static bool meets_constraints(const qp_solver *qp) {
     return true;
 }
 
+/* Whether the dual method is the quicker way on. A pass must factor the stages up to its last
+ * change again, which costs about as much as NX bounds' rows. */
+static bool favours_dual(const qp_work *work, int passes) {
+    int fixed = 0, factored = 0;
+    for (int k = 0; NX > 6 && k < HORIZON; ++k) {
+        for (int input = 0; input < NU; ++input) {
+            fixed += work->fixed[k][input] != 0;
+            factored += work->factored[k][input] != 0;
+        }
+    }
+    return NX > 6 && fixed <= FEW_ACTIVE && (factored == 0 || passes > 1);
+}
+
 static bool solve_for_inputs(qp_solver *qp) {
-    int passes = qp->work.unfinished;
-    qp->work.unfinished = qp->work.active_bounds = 0;
+    qp_work *work = &qp->work;
+    int passes = work->unfinished;
+    work->unfinished = work->passed_stages = 0;
     if (qp->solution.method != INPUT_ACTIVE_SET) {
         ctl_clear_multipliers(qp, INPUT_ACTIVE_SET);
     }
@@ -98,14 +149,22 @@ static bool solve_for_inputs(qp_solver *qp) {
             break;
         }
         if (is_spent(qp)) {
-            qp->work.unfinished = passes;
+            work->unfinished = passes;
             return false;
         }
-        if (!ctl_riccati_backward(qp, qp->problem.cost, WHOLE_STEP, last, NEW_FACTORS)) {
+        if ((qp->settings.dual_iterations > 0 && favours_dual(work, passes)) || !factor_from(qp, last, last)) {
             break;
         }
     }
-    qp->work.start = DUAL_ACTIVE_SET;
+    work->start = DUAL_ACTIVE_SET;
+    memset(work->patterns, 0, sizeof work->patterns);
+    for (int k = 0; k <= HORIZON; ++k) {
+        block_zero(work->duals[k], SLOTS);
+        for (int input = 0; k < HORIZON && input < NU; ++input) {
+            const real y = qp->solution.multipliers[k][U0 + input];
+            work->duals[k][U0 + input] = y * work->fixed[k][input] > 0 && isfinite(y) ? y : 0;
+        }
+    }
     return false;
 }
 
@@ -114,7 +173,7 @@ static bool solve_by_active_sets(qp_solver *qp) {
         if (solve_for_inputs(qp)) {
             return true;
         }
-        if (is_spent(qp) || !ctl_factor_qp(qp)) {
+        if (is_spent(qp) || !start_dual(qp)) {
             return false;
         }
     }
@@ -171,21 +230,19 @@ solver_status ctl_solve_qp(qp_solver *qp, const real *x0) {
  * then ctl_costate until the next factorisation. Only the dual method leaves anything to do. */
 void ctl_recover_costates(qp_solver *qp) {
     qp_work *work = &qp->work;
-    if (qp->solution.method != DUAL_ACTIVE_SET || work->active_bounds == 0 ||
-        qp->solution.has_costates) {
+    if (qp->solution.method != DUAL_ACTIVE_SET || qp->solution.has_costates) {
         return;
     }
     qp->solution.has_costates = true;
+    qp_cost *lagrangian = work->of.lagrangian;
+    ctl_cost_from_solution(qp, lagrangian);
     for (int k = 0; k <= HORIZON; ++k) {
-        real *gradient = work->of.lagrangian[k].gradient;
-        memcpy(gradient, qp->solution.multipliers[k], sizeof(qp_vector));
-        add_rows(qp->problem.C[k], &gradient[NZ], gradient);
-        axpy(gradient, 1, qp->problem.cost[k].gradient, NZ);
+        axpy(lagrangian[k].gradient, 1, qp->solution.multipliers[k], SLOTS);
     }
     signed char fixed[HORIZON][NU];
     memcpy(fixed, work->fixed, sizeof fixed);
     memset(work->fixed, 0, sizeof fixed); /* as they were when factored */
-    ctl_riccati_backward(qp, work->of.lagrangian, WHOLE_STEP, HORIZON - 1, SAME_FACTORS);
+    ctl_riccati_backward(qp, lagrangian, NEWTON_STEP, HORIZON - 1, NO_STAGE);
     memcpy(work->fixed, fixed, sizeof fixed);
 }
 
@@ -196,7 +253,9 @@ void ctl_costate(const qp_solver *qp, int k, real *costate) {
     const real *step = newton ? qp->work.of.interior.step[k] : qp->solution.step[k];
     vec sum[XV];
     memcpy(sum, here->reduced, sizeof sum);
-    block_gemv(sum, (const real *)here->P, U0, NX, XV, step);
+    if (qp->solution.method != DUAL_ACTIVE_SET) { /* whose were reduced at the solution itself */
+        block_gemv(sum, (const real *)here->P, U0, NX, XV, step);
+    }
     memcpy(costate, sum, sizeof sum);
 }
 
@@ -205,10 +264,11 @@ real ctl_relaxed_cost(const qp_solver *qp, const qp_bound *b, real by) {
     return by * by / (2 * BARRIER(qp, b)->softness);
 }
 
-/* So many leading stages each move on to the next, and the saturated inputs with them. */
+/* So many leading stages each move on to the next, and the active bounds with them. */
 void ctl_shift_qp(qp_solver *qp, int stages) {
     const size_t count = qp->work.unfinished ? 0 : (size_t)stages; /* or it might never finish */
     memmove(qp->work.fixed, qp->work.fixed + 1, count * sizeof qp->work.fixed[0]);
+    qp->work.passed_stages = (int)count;
     if (BY_STAGE && qp->problem.partly_open) {
         ctl_free_open_sides(qp);
     }

@@ -41,6 +41,7 @@ typedef struct {
     real rounding[NZ]; /* in the variable alone */
     real scale[NZ], noise[NZ]; /* those two, with a part of the other variables' */
     real level;                /* the largest root * size */
+    int age;                   /* of root and unit, in factorisations */
     bool cancels;              /* whether dz is far larger than z + dz */
 } qp_scales;
 
@@ -73,6 +74,8 @@ bool ctl_meets_hard_constraints(const qp_solver *qp, real relative);
 
 /* qp.c */
 bool ctl_factor_qp(qp_solver *qp);
+bool ctl_reuse_factors(qp_solver *qp);
+void ctl_forget_units(qp_solver *qp);
 bool ctl_factor_if_convex(qp_solver *qp, const real *least_pivots);
 solver_status ctl_solve_qp(qp_solver *qp, const real *x0);
 void ctl_recover_costates(qp_solver *qp);

@@ -16,7 +16,11 @@ INLINE real step_to_bound(const qp_solver *qp, int k, int input) {
 /* H + C' (the rows' own diagonal) C. */
 INLINE const hessian_row *whole_hessian(qp_solver *qp, int k, const real *diagonal, bool rows) {
 #if NH > 0
-    if (rows) {
+    vec weights = {0};
+    for (int j = NZ; rows && j < SLOTS; j += LANES) {
+        weights += load(&diagonal[j]);
+    }
+    if (rows && lane_sum(weights) != 0) {
         const real *C = qp->problem.C[k];
         memcpy(qp->work.hessian, hessian_at(&qp->problem, k), sizeof qp->work.hessian);
         for (int r = 0; r < NH; ++r) {
@@ -50,13 +54,13 @@ INLINE void pull_back(const qp_stage *stage, const vec *costate, vec *gradient) 
     }
 }
 
-INLINE void reduce(qp_solver *qp, int k, const real *own, riccati_mode mode) {
+INLINE void reduce(qp_solver *qp, int k, const real *own, bool rows, riccati_mode mode) {
     const qp_stage *stage = &qp->problem.stages[k];
     riccati_stage *here = &qp->work.riccati[k];
     vec costate[XV], gradient[ZV];
     memcpy(costate, here[1].reduced, sizeof costate);
     real whole[NZ];
-    whole_gradient(qp, k, own, mode == NEWTON_STEP, whole);
+    whole_gradient(qp, k, own, rows, whole);
     memcpy(gradient, whole, sizeof gradient);
     if (mode != NEWTON_STEP) {
         vec from_gap[XV] = {0};
@@ -78,50 +82,109 @@ INLINE void reduce(qp_solver *qp, int k, const real *own, riccati_mode mode) {
     memcpy(here->reduced, gradient, XV * sizeof(vec));
 }
 
-/* Reduce the gradient from stage `last` down to 0; later stages are as they were. With NEW_FACTORS,
- * first factor each stage, and return false if the Hessian is not positive definite. */
-bool ctl_riccati_backward(qp_solver *qp, const qp_cost *cost, riccati_mode mode, int last,
-                          riccati_factors factors) {
-    const bool rows = mode == NEWTON_STEP, factoring = factors == NEW_FACTORS;
+/* Reduce the gradient from one stage down to 0, and from another first factor each stage. Later
+ * stages are as they were. False if the Hessian is not positive definite. */
+bool ctl_riccati_backward(qp_solver *qp, const qp_cost *cost, riccati_mode mode, int last_reduced,
+                          int last_factored) {
+    const bool rows = cost != qp->problem.cost;
     riccati_stage *end = &qp->work.riccati[HORIZON];
-    const hessian_row *H = whole_hessian(qp, HORIZON, cost[HORIZON].diagonal, rows && factoring);
-    for (int i = 0; factoring && i < NX; ++i) {
-        memcpy(end->P[i], H[i], sizeof end->P[i]);
-        end->P[i][i] += cost[HORIZON].diagonal[i];
+    if (last_factored == HORIZON - 1) {
+        const hessian_row *H = whole_hessian(qp, HORIZON, cost[HORIZON].diagonal, rows);
+        for (int i = 0; i < NX; ++i) {
+            memcpy(end->P[i], H[i], sizeof end->P[i]);
+            end->P[i][i] += cost[HORIZON].diagonal[i];
+        }
     }
     whole_gradient(qp, HORIZON, cost[HORIZON].gradient, rows, end->reduced);
-    for (int k = last; k >= 0; --k) {
-        if (factoring && !factor_stage(qp, k, whole_hessian(qp, k, cost[k].diagonal, rows), cost[k].diagonal)) {
+    for (int k = last_reduced; k >= 0; --k) {
+        const real *diagonal = cost[k].diagonal;
+        if (k <= last_factored && !factor_stage(qp, k, whole_hessian(qp, k, diagonal, rows), diagonal)) {
             return false;
         }
-        reduce(qp, k, cost[k].gradient, mode);
+        reduce(qp, k, cost[k].gradient, rows, mode);
     }
     return true;
 }
 
-/* How a bound's margin at stage k answers each input up to there, if the later ones follow the
- * feedback. No input may be fixed. */
-void ctl_riccati_row(const qp_solver *qp, int k, const qp_bound *b, real *row) {
-    qp_vector seed = {0};
-    seed[b->slot] = b->sign;
-    add_rows(qp->problem.C[k], &seed[NZ], seed);
-    vec gradient[ZV], costate[XV];
-    memcpy(gradient, seed, sizeof gradient);
-    for (; k >= 0; --k) {
+/* gradient = [A B]' costate, with another problem in each lane. */
+INLINE void pull_back_lanes(const qp_stage *stage, const vec *restrict costate, vec *restrict gradient) {
+    enum { COLUMNS = 9 };
+    UNROLL_SMALL
+    for (int first = 0; first < NX + NU; first += COLUMNS) {
+        vec sums[COLUMNS];
+        UNROLL
+        for (int n = 0; n < COLUMNS; ++n) {
+            sums[n] = EMPTY_SUM;
+        }
+        UNROLL_SMALL
+        for (int i = 0; i < NX; ++i) {
+            UNROLL
+            for (int n = 0; n < COLUMNS; ++n) {
+                const int j = LESSER(first + n, NX + NU - 1);
+                if (nonzero(i, j)) {
+                    sums[n] += stage->AB[i][slot(j)] * costate[i];
+                }
+            }
+        }
+        UNROLL
+        for (int n = 0; n < COLUMNS; ++n) {
+            gradient[LESSER(first + n, NX + NU - 1)] = sums[n];
+        }
+    }
+}
+
+/* Fill in the rows of up to LANES bounds: how each margin answers the scaled inputs up to its stage,
+ * if the later ones follow the feedback. No input may be fixed. */
+void ctl_riccati_rows(qp_solver *qp, const active_bound *bounds, int count) {
+    dual_work *w = &qp->work.of.dual;
+    vec gradient[NX + NU] = {0}, costate[NX];
+    int latest = 0;
+    for (int lane = 0; lane < count; ++lane) {
+        latest = bounds[lane].stage > latest ? bounds[lane].stage : latest;
+        block_zero(w->rows[bounds[lane].row], INPUTS);
+    }
+    for (int k = latest; k >= 0; --k) {
+        for (int lane = 0; lane < count; ++lane) {
+            const qp_bound *b = &qp->problem.bounds[bounds[lane].bound];
+            if (bounds[lane].stage == k) {
+                const vec sign = WHERE(lane_numbers() == (real)lane, splat(b->sign));
+                if (!is_on_row(b)) {
+                    gradient[variable(b->slot)] += sign;
+                } else {
+                    FOR_EACH_ENTRY(b->slot - NZ, e) {
+                        gradient[variable(row_slot[e])] += qp->problem.C[k][e] * sign;
+                    }
+                }
+            }
+        }
         const riccati_stage *here = &qp->work.riccati[k];
-        if (k < HORIZON) {
+        vec steps[NU], scaled[NU];
+        UNROLL_SMALL
+        for (int input = NU - 1; input >= 0; --input) {
+            vec own = gradient[NX + input];
             UNROLL_SMALL
-            for (int input = NU - 1; input >= 0; --input) {
-                const int j = U0 + input;
-                const real own = row[k * NU + input] = LANE(gradient[j / LANES], j % LANES);
-                block_axpy(gradient, -(own * qp->work.inverse[k][input]), here->pivot[input],
-                           VECTORS(j));
+            for (int later = NU - 1; later > input; --later) {
+                own -= here->pivot[later][U0 + input] * steps[later];
+            }
+            steps[input] = k < HORIZON ? own * qp->work.inverse[k][input] : splat(0);
+            scaled[input] = own * w->root[k < HORIZON ? k * NU + input : 0];
+        }
+        for (int lane = 0; k < HORIZON && lane < count; ++lane) {
+            UNROLL_SMALL
+            for (int input = 0; input < NU; ++input) {
+                w->rows[bounds[lane].row][k * NU + input] = LANE(scaled[input], lane);
             }
         }
         if (k > 0) {
-            memcpy(costate, gradient, sizeof costate);
-            memset(gradient, 0, sizeof gradient);
-            pull_back(&qp->problem.stages[k - 1], costate, gradient);
+            UNROLL_SMALL
+            for (int i = 0; i < NX; ++i) {
+                costate[i] = gradient[i];
+                UNROLL_SMALL
+                for (int input = NU - 1; input >= 0; --input) {
+                    costate[i] -= here->pivot[input][i] * steps[input];
+                }
+            }
+            pull_back_lanes(&qp->problem.stages[k - 1], costate, gradient);
         }
     }
 }

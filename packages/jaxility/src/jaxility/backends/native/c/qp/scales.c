@@ -23,10 +23,16 @@ static void fill_costless_units(qp_solver *qp) {
     }
 }
 
-/* From a factorisation that has no barriers in it. */
+/* For when the weights have changed. */
+void ctl_forget_units(qp_solver *qp) {
+    qp->scales.age = INT_MAX / 2;
+}
+
+/* From a factorisation that has no barriers or folds in it. */
 void ctl_measure_units(qp_solver *qp) {
     qp_scales *c = &qp->scales;
     bool costless = false;
+    c->age = 0;
     UNROLL_SMALL
     for (int i = 0; i < NX; ++i) {
         const bool weighed = qp->work.riccati[1].P[i][i] > 0;
@@ -122,26 +128,37 @@ real ctl_allowance(const qp_solver *qp, int k, const qp_bound *b, real relative)
     return allowed;
 }
 
-static real own_curvature(const qp_solver *qp, int k, int j) {
-    const riccati_stage *here = &qp->work.riccati[k];
+INLINE real own_curvature(const qp_solver *qp, int k, int j, bool by_units) {
+    const real usual = qp->scales.unit[j] * qp->scales.unit[j];
     if (j >= U0) {
-        return k < HORIZON ? qp->work.inverse[k][j - U0] : 0;
+        return k == HORIZON ? 0 : by_units ? usual : qp->work.inverse[k][j - U0];
     }
     /* An indefinite cost to go may pass through zero, where it says nothing of the state. */
-    const real own = here->P[j][j], usual = qp->scales.unit[j] * qp->scales.unit[j];
+    const real own = by_units ? 0 : qp->work.riccati[k].P[j][j];
     return (qp->problem.keeps_units ? own * usual > (real)1e-4 : own > 0) ? 1 / own : usual;
+}
+
+INLINE real curvature_of(const qp_solver *qp, int k, const qp_bound *b, bool by_units) {
+    if (!is_on_row(b)) {
+        return own_curvature(qp, k, b->slot, by_units);
+    }
+    real curvature = 0;
+    FOR_EACH_ENTRY(b->slot - NZ, e) {
+        const real slope = qp->problem.C[k][e];
+        curvature += slope * slope * own_curvature(qp, k, row_slot[e], by_units);
+    }
+    return curvature;
+}
+
+/* As below, from the units alone. Zero if nothing moves it. */
+real ctl_usual_curvature(const qp_solver *qp, int k, const qp_bound *b) {
+    return curvature_of(qp, k, b, true);
 }
 
 /* Roughly the dual Hessian's diagonal: how far a unit multiplier moves what a bound bounds. Zero
  * if nothing moves that, and it is within the bound. */
 real ctl_dual_curvature(const qp_solver *qp, int k, const qp_bound *b) {
-    real curvature = is_on_row(b) ? 0 : own_curvature(qp, k, b->slot);
-    if (is_on_row(b)) {
-        FOR_EACH_ENTRY(b->slot - NZ, e) {
-            const real slope = qp->problem.C[k][e];
-            curvature += slope * slope * own_curvature(qp, k, row_slot[e]);
-        }
-    }
+    const real curvature = curvature_of(qp, k, b, qp->work.factors == WITH_FOLDS);
     if (curvature > 0) {
         return curvature;
     }

@@ -6,6 +6,11 @@
 
 #define INPUTS PADDED(HORIZON *NU)
 
+/* The most active bounds that are quicker to handle one by one than all at once. */
+#ifndef FEW_ACTIVE
+#define FEW_ACTIVE 24
+#endif
+
 typedef struct qp_solver qp_solver;
 typedef enum { INPUT_ACTIVE_SET, DUAL_ACTIVE_SET, INTERIOR_POINT } qp_method;
 
@@ -19,15 +24,30 @@ typedef struct {
  * Its multiplier is `dual`, plus l1 if it is a soft bound that is `violated`. */
 typedef struct {
     real dual, residual, softness, regularisation;
-    real moved; /* by all the multipliers together */
-    short stage, bound;
+    short stage, bound, row;
     bool violated;
 } active_bound;
 
+/* One that is part of the factorisation instead. See folds.c. */
+typedef struct {
+    real dual, weight;
+    short stage, bound;
+    bool violated;
+} folded_bound;
+
 typedef struct {
     real rows[MAX_ACTIVE][INPUTS], L[MAX_ACTIVE * MAX_ACTIVE], D[MAX_ACTIVE];
-    real root[INPUTS], slopes[INPUTS]; /* each input's scale, and its gradient with no bounds */
-    real scales[SLOTS], spans[MAX_BOUNDS];
+    real root[INPUTS], inverse_root[INPUTS]; /* each input's scale */
+    real slopes[INPUTS], change[INPUTS];     /* its gradient with no working set, and room */
+    real moved[MAX_ACTIVE];                  /* each margin, by all the multipliers together */
+    real scales[SLOTS];
+    qp_cost cost[HORIZON + 1]; /* with the folds */
+    real spans[MAX_BOUNDS];
+    active_bound working_set[MAX_ACTIVE];
+    folded_bound folded[HORIZON * MAX_BOUNDS / 2];
+    int active, folds;
+    short free_rows[MAX_ACTIVE]; /* from `active` on */
+    bool is_active[HORIZON + 1][MAX_BOUNDS];
 } dual_work;
 
 /* Two positive numbers whose product the interior point drives to zero, at LANES stages. */
@@ -66,27 +86,31 @@ typedef struct {
         qp_cost lagrangian[HORIZON + 1];
     } of;
 
-    real inverse[HORIZON][NU]; /* of each pivot's diagonal; apart, as it needs no padding */
+    qp_vector duals[HORIZON + 1]; /* the multipliers that the dual method starts from */
+    real inverse[HORIZON][NU];    /* of each pivot's diagonal; apart, as it needs no padding */
+    enum { NO_FACTORS, OF_PROBLEM, WITH_FOLDS } factors;
+    signed char factored[HORIZON][NU]; /* `fixed`, as it was for those OF_PROBLEM */
 
-    /* The warm start. */
+    /* The rest of the warm start. */
     qp_method start;
-    active_bound working_set[MAX_ACTIVE];
-    int active_bounds;
     int unfinished; /* the passes on the inputs so far, if the budget cut them short */
     signed char fixed[HORIZON][NU]; /* -1 or 1 where an input is at its lower or upper bound */
+    int passed_stages;                 /* the most by which `duals` has yet to move on */
+    uint32_t patterns[HORIZON + 1];    /* of the bounds that were active a sample before */
+    unsigned char unrest[HORIZON + 1]; /* how lately they changed */
 } qp_work;
 
 /* riccati.c */
 typedef enum {
     WHOLE_STEP,  /* closes the gaps */
     REVISED_SET, /* does that, and revises which inputs are fixed */
-    NEWTON_STEP  /* corrects a step that has closed them, and has a cost on the rows */
+    NEWTON_STEP  /* corrects a step that has closed them */
 } riccati_mode;
-typedef enum { SAME_FACTORS, NEW_FACTORS } riccati_factors;
-bool ctl_riccati_backward(qp_solver *qp, const qp_cost *cost, riccati_mode mode, int last,
-                          riccati_factors factors);
+enum { NO_STAGE = -1 };
+bool ctl_riccati_backward(qp_solver *qp, const qp_cost *cost, riccati_mode mode, int last_reduced,
+                          int last_factored);
 int ctl_riccati_forward(qp_solver *qp, qp_vector *step, riccati_mode mode);
-void ctl_riccati_row(const qp_solver *qp, int k, const qp_bound *b, real *row);
+void ctl_riccati_rows(qp_solver *qp, const active_bound *bounds, int count);
 void ctl_step_rows(const qp_problem *p, qp_vector *step);
 void ctl_clip_inputs(qp_solver *qp);
 
@@ -95,28 +119,18 @@ void ctl_free_open_sides(qp_solver *qp);
 
 /* qp.c */
 bool ctl_factor_problem(qp_solver *qp);
+void ctl_cost_from_solution(const qp_solver *qp, qp_cost *cost);
 void ctl_clear_multipliers(qp_solver *qp, qp_method method);
 void ctl_note_active(qp_work *work, int k, const qp_bound *b);
 
 /* scales.c */
 void ctl_measure_units(qp_solver *qp);
+real ctl_usual_curvature(const qp_solver *qp, int k, const qp_bound *b);
 real ctl_dual_curvature(const qp_solver *qp, int k, const qp_bound *b);
 
-/* working_set.c and dual.c */
-void ctl_add_active(qp_solver *qp, active_bound a);
-void ctl_drop_active(qp_work *work, int index);
-void ctl_dual_direction(qp_work *work, real *step);
-void ctl_primal_step(qp_solver *qp);
-void ctl_resume_dual(qp_solver *qp);
+/* warm_start.c and dual.c */
+bool ctl_start_dual(qp_solver *qp);
 bool ctl_solve_dual(qp_solver *qp);
-
-INLINE real whole_multiplier(const qp_problem *p, const active_bound *a) {
-    return a->dual + (a->violated ? p->bounds[a->bound].l1 : 0);
-}
-
-#define FOR_EACH_ACTIVE(work, a)                                                                   \
-    for (active_bound *a = (work)->working_set; a < (work)->working_set + (work)->active_bounds;   \
-         ++a)
 
 /* barriers.c and interior_point.c */
 int ctl_start_barriers(qp_solver *qp, bool relaxed, bool within_bounds);
