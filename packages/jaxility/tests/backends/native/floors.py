@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jaxility.backends.native._blocks import blocks
 from jaxility.backends.native._work import qp_limits
 
 FLAGS = ("-std=c99", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-Wl,-z,defs")
@@ -23,13 +24,13 @@ def kernels(precision, lanes, *, small=True):
     }
 
 
-def qp(structure, rows, row_stages, lanes, **sizes):
+def qp(structure, rows, row_stages, lanes, *, small=False, **sizes):
     """`structure` and `rows` say which entries of [A B] and of C can be other than zero."""
     nx, nz = structure.shape
     slots = np.append(np.arange(nx), -(-nx // lanes) * lanes + np.arange(nz - nx))
-    starts = [*range(0, nx, lanes), *range(nx, nz, lanes)]
     return (
         {"BY_STAGE": 0, **qp_limits(sizes["MAX_ACTIVE"])}
+        | blocks(structure, lanes, registers=16, small=small, unrolled=lanes == 1)
         | sizes
         | {
             "NX": nx,
@@ -37,8 +38,6 @@ def qp(structure, rows, row_stages, lanes, **sizes):
             "NU": nz - nx,
             "NH": len(rows),
             "ROW_ENTRIES": int(rows.sum()),
-            "structure": structure,
-            "vector_structure": np.maximum.reduceat(structure, starts, axis=1),
             "row_start": [0, *np.cumsum(rows.sum(axis=1)), 0],
             "row_slot": [*slots[np.nonzero(rows)[1]], 0],
             "row_stages": [*row_stages, 0],
@@ -47,7 +46,7 @@ def qp(structure, rows, row_stages, lanes, **sizes):
 
 
 def _define(name, value):
-    if name.isupper():
+    if name[0].isupper():
         return f"#define {name} {value}\n"
     table = np.array(value, int)
     entries = str(table.tolist()).replace("[", "{").replace("]", "}")

@@ -18,6 +18,11 @@ int restart(int input_method, int dual_method) {
     return 0;
 }
 
+int shift(void) {
+    ctl_shift_qp(&qp, HORIZON - 1);
+    return 0;
+}
+
 int set_budget(int iterations) {
     qp.settings.budget = iterations;
     return 0;

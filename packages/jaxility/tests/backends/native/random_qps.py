@@ -1,6 +1,6 @@
 """Seeded stage-wise QPs, and what dense solvers say of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import casadi as ca
@@ -15,10 +15,13 @@ STRUCTURE = np.tri(NX, NZ, 1, int) | (np.arange(NZ) >= NX) & (np.arange(NX)[:, N
 ROWS = np.array([[1, 0, 1, 0, 1, 0, 0, 0], [0, 1, 0, 1, 0, 0, 0, 0], [1, 0, 0, 0, 0, 1, 0, 1]])
 INPUTS = slice(NX, NZ)
 
-# Where each state, input and row is bounded.
-APPLIES = np.ones((HORIZON + 1, NZ + NH), bool)
-APPLIES[0, :NX] = APPLIES[-1, INPUTS] = False
-APPLIES[:-1, NZ] = APPLIES[0, NZ + 1] = APPLIES[-1, NZ + 2] = False
+
+def applies(horizon):
+    """Where each state, input and row is bounded."""
+    where = np.ones((horizon + 1, NZ + NH), bool)
+    where[0, :NX] = where[-1, INPUTS] = False
+    where[:-1, NZ] = where[0, NZ + 1] = where[-1, NZ + 2] = False
+    return where
 
 
 @dataclass
@@ -38,12 +41,20 @@ class Case:
     l2: np.ndarray
     x0: np.ndarray
 
+    @property
+    def horizon(self):
+        return len(self.z) - 1
+
+    @property
+    def applies(self):
+        return applies(self.horizon)
+
     @cached_property
     def condensed(self):
         """M and m, such that the steps of every variable and row are M du + m."""
-        M, m = np.zeros((HORIZON + 1, NZ + NH, HORIZON * NU)), np.zeros((HORIZON + 1, NZ + NH))
+        M, m = np.zeros((self.horizon + 1, NZ + NH, self.horizon * NU)), np.zeros((self.horizon + 1, NZ + NH))
         m[0, :NX] = self.x0 - self.z[0, :NX]
-        for k in range(HORIZON):
+        for k in range(self.horizon):
             M[k, INPUTS, k * NU : (k + 1) * NU] = np.eye(NU)
             M[k + 1, :NX] = self.AB[k] @ M[k, :NZ]
             m[k + 1, :NX] = self.AB[k] @ m[k, :NZ] + self.gap[k]
@@ -62,10 +73,10 @@ class Case:
     def inequalities(self):
         """A and b of A du <= b, and which state, input or row each is of."""
         M, m = self.condensed
-        A = np.concatenate([M[APPLIES], -M[APPLIES]])
-        b = np.append((self.upper - self.z - m)[APPLIES], (self.z + m - self.lower)[APPLIES])
+        A = np.concatenate([M[self.applies], -M[self.applies]])
+        b = np.append((self.upper - self.z - m)[self.applies], (self.z + m - self.lower)[self.applies])
         finite = np.isfinite(b)
-        return A[finite], b[finite], np.tile(np.nonzero(APPLIES)[1], 2)[finite]
+        return A[finite], b[finite], np.tile(np.nonzero(self.applies)[1], 2)[finite]
 
     def steps(self, du):
         M, m = self.condensed
@@ -77,7 +88,7 @@ class Case:
         A, b, of = self.inequalities
         hard, widens = np.isinf(self.l1[of]), (of < NX) | (of >= NZ)
         A = np.column_stack([A, -1.0 * widens])[hard]
-        box = [(None, None)] * (HORIZON * NU) + [(-1, None)]
+        box = [(None, None)] * (self.horizon * NU) + [(-1, None)]
         return scipy.optimize.linprog(np.eye(len(box))[-1], A, b[hard], bounds=box).fun
 
     @cached_property
@@ -95,10 +106,10 @@ class Case:
 
 
 @cache
-def random_case(seed, bounds, *, by_stage=True):
+def random_case(seed, bounds, *, by_stage=True, horizon=HORIZON):
     """`bounds` is "none", "inputs", "hard" or "soft". Without `by_stage`, all running stages have
     one Hessian, which does not couple states with inputs, and the same limits."""
-    rng, stages = np.random.default_rng(seed), HORIZON + 1
+    rng, stages = np.random.default_rng(seed), horizon + 1
     root = rng.normal(size=(stages, NZ, NZ))
     H = root @ root.mT / NZ + 0.1 * np.eye(NZ)
     if not by_stage:
@@ -129,3 +140,23 @@ def random_case(seed, bounds, *, by_stage=True):
     widths = np.where(by_stage and seed % 3 == 1, widths, np.ones_like(widths))
     lower, upper = (np.where(lower == upper, side, side * widths) for side in (lower, upper))
     return Case(z, H, diagonal, gradient, AB, gap, C, lower, upper, l1, l2, x0)
+
+
+@cache
+def pressed_sequence(seed, bounds, horizon, count):
+    """Problems that hold most stages against their bounds, each a stage later than the last."""
+    rng, long = np.random.default_rng(seed), random_case(seed, bounds, horizon=horizon + count)
+    push = 4 * np.sin(np.arange(horizon + count + 1)[:, None] / 15 + rng.uniform(0, 6, NZ))
+    long = replace(long, gradient=long.gradient / 4 + push, gap=long.gap / 4)
+    cases, x0 = [], long.x0 / 4
+    for first in range(count):
+        names = "z", "H", "diagonal", "gradient", "AB", "gap", "C", "lower", "upper"
+        own = {name: getattr(long, name)[first : first + horizon + 1].copy() for name in names}
+        for name in ("z", "H", "diagonal", "gradient"):
+            own[name][-1, INPUTS] = 0
+        own["H"][-1, :, INPUTS] = own["C"][-1, :, INPUTS] = 0
+        cases.append(case := replace(long, x0=x0, **own))
+        if case.least_violation > -0.01:
+            return cases[:-1]
+        x0 = (case.z + case.optimum)[1, :NX] + 0.01 * rng.normal(size=NX)
+    return cases

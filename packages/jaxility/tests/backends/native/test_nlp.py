@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from scipy.integrate import solve_ivp
 
+from jaxility.backends.native._specialisation import in_slots
+
 from . import floors
 
 HORIZON, DT, SUBSTEPS, GRAVITY, WEIGHTS = 10, 0.1, 2, 4.0, np.array([5.0, 0.5, 0.2])
@@ -15,6 +17,7 @@ class Pendulum:
     def __init__(self, folder, precision, lanes, *, iterations, power):
         self.power, self.tolerance = power, 1e-5 if precision == "float64" else 1e-2
         bends = np.ones(-(-2 // lanes) * lanes + lanes)
+        slots = [0, 1, len(bends) - lanes]
         nlp = dict.fromkeys(
             ["INDEFINITE", "WEIGHTS_BY_LANE", "DISCRETE", "LINEARISED", "SAFEGUARDED", "SCRATCH"], 0
         )
@@ -24,10 +27,12 @@ class Pendulum:
         nlp |= {"EXACT_HESSIAN": 0, "STEP_CURVATURES": 0, "IMPLICIT": 0, "ALGEBRAIC": 0}
         nlp |= {"ITERATIONS": iterations, "SQP_TOLERANCE": self.tolerance / 100}
         nlp |= {"TRACKED_QUATERNIONS": 0, "tracked_quaternions": [0]}
-        nlp |= {"JACOBIAN_ENTRIES": 3, "AB_ENTRIES": 6, "jacobian_start": [0, 1, 3]}
+        nlp |= {"JACOBIAN_ENTRIES": 3, "AB_ENTRIES": 0, "jacobian_start": [0, 1, 3]}
         nlp |= {"jacobian_inputs": [1, 2], "jacobian_column": [1, 0, 2]}
         nlp |= {"TERMS": int(power), "CURVED": int(power), "WEIGHTS": 3, "HESSIAN_ENTRIES": 3}
-        nlp |= {"hessian_places": [[0, 0], [1, 1], [2, 2]], "bends_costs": 0 * bends}
+        nlp |= {"hessian_places": in_slots(np.diag([1, 2, 3]) - 1, slots, len(bends))}
+        nlp |= {"slope_places": in_slots(np.arange(6).reshape(2, 3), slots, len(bends))}
+        nlp |= {"bends_costs": 0 * bends}
         nlp |= {"bends_dynamics": bends, "bends_rows": bends}
         rows = np.array([[0, 1, 1]])[: int(power)]
         sizes = {"HORIZON": HORIZON, "MAX_ACTIVE": 24, "STAGE_HESSIANS": int(power)}

@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 
 from . import floors
-from .random_qps import APPLIES, HORIZON, INPUTS, NH, NX, NZ, ROWS, STRUCTURE, random_case
+from .random_qps import HORIZON, INPUTS, NH, NX, NZ, ROWS, STRUCTURE, pressed_sequence, random_case
 
 STATUSES = "solved", "max_iterations", "infeasible", "diverged", "not_convex", "unsolved"
 METHODS = "input", "dual", "interior"
 # Precision, lanes, whether blocks are unrolled, and whether stages have Hessians and limits apart.
 BUILDS = [("float64", 4, True, True), ("float32", 8, False, True), ("float64", 1, False, False)]
-SEEDS = range(30)
+SEEDS, ROOM, LONG = range(30), 32, 50
 
 
 @dataclass
@@ -24,15 +24,15 @@ class Solution:
 
 
 class Solver:
-    def __init__(self, folder, precision, lanes, small, by_stage):
+    def __init__(self, folder, precision, lanes, small, by_stage, horizon=HORIZON):
         self.by_stage, self.tolerance = by_stage, 1e-6 if precision == "float64" else 5e-3
-        sizes = {"HORIZON": HORIZON, "MAX_ACTIVE": 32, "STAGE_HESSIANS": int(by_stage)}
+        sizes = {"HORIZON": horizon, "MAX_ACTIVE": ROOM, "STAGE_HESSIANS": int(by_stage)}
         sizes["BY_STAGE"] = int(by_stage)
         self._c = floors.Floor(
             folder,
             "qp_driver.c",
             kernels=floors.kernels(precision, lanes, small=small),
-            qp=floors.qp(STRUCTURE, ROWS, range(NH), lanes, **sizes),
+            qp=floors.qp(STRUCTURE, ROWS, range(NH), lanes, small=small, **sizes),
         )
 
     def cases(self, bounds, seeds=SEEDS):
@@ -43,17 +43,20 @@ class Solver:
         assert len(cases) >= 15
         return cases
 
+    def shift(self):
+        self._c("shift")
+
     def __call__(self, case, first="input", budget=10**6):
         """From nothing and with this method first, or with None from the last solution."""
         if first:
             self._c("restart", int(first == "input"), int(first != "interior"))
         self._c("set_budget", budget)
-        limits = (np.broadcast_to(side, APPLIES.shape) for side in (case.lower, case.upper))
+        limits = (np.broadcast_to(side, case.z.shape) for side in (case.lower, case.upper))
         self._c("set_bounds", *limits, case.l1, case.l2)
         data = case.z, case.H, case.diagonal, case.gradient, case.AB, case.gap, case.C
         for k, stage in enumerate(zip(*data, strict=True)):
             self._c("set_stage", k, *stage)
-        results = [np.full((HORIZON + 1, n), np.nan) for n in (NZ + NH, NZ + NH, NX)]
+        results = [np.full((len(case.z), n), np.nan) for n in (NZ + NH, NZ + NH, NX)]
         status = self._c("solve", case.x0, *results, how := np.empty(2))
         return Solution(STATUSES[status], METHODS[int(how[0])], how[1], *results)
 
@@ -61,6 +64,11 @@ class Solver:
 @pytest.fixture(scope="module", params=BUILDS, ids=str)
 def solve(request, tmp_path_factory):
     return Solver(tmp_path_factory.mktemp("c"), *request.param)
+
+
+@pytest.fixture(scope="module", params=[("float64", 4, True), ("float32", 16, False)], ids=str)
+def solve_long(request, tmp_path_factory):
+    return Solver(tmp_path_factory.mktemp("c"), *request.param, by_stage=True, horizon=LONG)
 
 
 def assert_optimal(case, found, expected, tolerance):
@@ -80,7 +88,7 @@ def assert_optimal(case, found, expected, tolerance):
     def penalty_slope(value):
         above, below = np.maximum(value - case.upper, 0), np.maximum(case.lower - value, 0)
         linear = np.where(above > 0, case.l1, 0) - np.where(below > 0, case.l1, 0)
-        return np.where(APPLIES, linear + case.l2 * (above - below), 0)
+        return np.where(case.applies, linear + case.l2 * (above - below), 0)
 
     value = case.z + found.step
     assert (y >= penalty_slope(value - tolerance) - tolerance).all()
@@ -128,6 +136,23 @@ def test_the_same_problem_again_starts_at_its_solution(solve, bounds):
     cold, warm = np.median(counts, axis=0)
     # A bound beyond a penalty that is all L1 takes one more to settle.
     assert warm == (2 if bounds == "soft" else 1) < cold
+
+
+@pytest.mark.parametrize("bounds", ["hard", "soft"])
+def test_more_bounds_than_the_working_set_holds_stay_with_the_dual_method(solve_long, bounds):
+    crowded = []
+    for seed in range(6):
+        for n, case in enumerate(pressed_sequence(seed, bounds, LONG, 5)):
+            found = solve_long(case, None if n else "input")
+            solve_long.shift()
+            assert_optimal(case, found, case.optimum, solve_long.tolerance)
+            if n and (np.abs(found.multipliers) > 0.01).sum() > 2 * ROOM:
+                crowded.append((found.method == "dual", found.iterations))
+    print(crowded, file=__import__("sys").stderr)
+    assert len(crowded) >= 10
+    by_dual, iterations = np.mean(crowded, axis=0)
+    assert by_dual >= 0.8
+    assert iterations < 10
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -9,8 +9,6 @@ import numpy as np
 
 from jaxility.targets import Target
 
-MOST_UNROLLED = 28
-"""The variables of a stage whose blocks may be unrolled whole."""
 _TINY = 8
 _IN_FLIGHT = 8
 """With fewer sums than this, a processor waits on each one's last product."""
@@ -35,16 +33,16 @@ class Tile(NamedTuple):
     """The rows of [A B] that add to it."""
 
 
-def blocks(structure: np.ndarray, lanes: int, registers: int, *, unrolled: bool) -> dict[str, Any]:
+def blocks(structure: np.ndarray, lanes: int, registers: int, *, small: bool, unrolled: bool) -> dict[str, Any]:
     """What qp/ is told of [A B]. Unless `unrolled` is preferred, only tiny products are."""
     nx, nz = structure.shape
     starts = [*range(0, nx, lanes), *range(nx, nz, lanes)]
     by_vector = np.maximum.reduceat(structure, starts, axis=1)
-    unrolled = nz <= (MOST_UNROLLED if unrolled else _TINY)
+    unrolled = small and (unrolled or nz <= _TINY)
     to_diagonal = np.searchsorted(starts, range(nz), "right")
 
     def cut(rows: range, widths: np.ndarray, terms: _Terms) -> list[Tile]:
-        return _cut(rows, widths, terms, registers, ragged=nz <= MOST_UNROLLED)
+        return _cut(rows, widths, terms, registers, ragged=small)
 
     products = {
         "WEIGHTED": cut(range(nz), np.full(nz, to_diagonal[nx - 1]), lambda j, _: structure[:, j]),
@@ -52,7 +50,7 @@ def blocks(structure: np.ndarray, lanes: int, registers: int, *, unrolled: bool)
         "STATE": cut(range(nx), to_diagonal, lambda _, b: by_vector[:, b]),
     }
     return {"structure": structure, "vector_structure": by_vector} | _config(
-        products, small=nz <= MOST_UNROLLED, unrolled=unrolled
+        products, small=small, unrolled=unrolled
     )
 
 

@@ -12,7 +12,7 @@ from jaxility._base import checks
 from jaxility._codegen import Implementation, braced, literal, read_sources
 from jaxility._problem import Problem
 from jaxility.backends._settings import settings_files
-from jaxility.backends.native._blocks import MOST_UNROLLED, blocks, registers
+from jaxility.backends.native._blocks import blocks, registers
 from jaxility.backends.native._dynamics import add_dynamics
 from jaxility.backends.native._expressions import c_function, c_tables
 from jaxility.backends.native._functions import add_terms
@@ -36,7 +36,9 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     places[: problem.nx, own] = add_dynamics(special, problem, own, padded)
     places[range(problem.nx, nx), slots[nx : nx + memory]] = ALWAYS_ONE
     special.nlp["slope_places"], structure = places, places[:, slots] != ALWAYS_ZERO
-    special.qp |= blocks(structure, lanes, registers(target, precision), unrolled=target.vector_bytes < 32)
+    # An x86 decodes long straight-line code more slowly than it computes, so there tiles are loops.
+    small, unrolled = nx + nu <= 28, target.vector_bytes < 32
+    special.qp |= blocks(structure, lanes, registers(target, precision), small=small, unrolled=unrolled)
     add_terms(special, problem, slots, padded)
 
     compiled = {name: c_function(f"ctl_model_{name}", f) for name, f in special.functions.items()}
@@ -46,7 +48,7 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     special.kernels |= {
         "SINGLE_PRECISION": int(precision == "float32"),
         "LANES": lanes,
-        "SMALL_BLOCKS": int(nx + nu <= MOST_UNROLLED),
+        "SMALL_BLOCKS": int(small),
     }
     special.qp |= {
         "NX": nx,
@@ -55,7 +57,7 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
         "HORIZON": problem.grid.horizon,
         "BY_STAGE": int(bool(problem.by_stage)),
         "MAX_ACTIVE": most_active,
-        **qp_limits(most_active, problem.grid.horizon * nu),
+        **qp_limits(most_active),
     }
     special.nlp |= {
         "MODEL_STATES": problem.nx,

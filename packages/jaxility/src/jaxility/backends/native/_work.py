@@ -9,19 +9,17 @@ TOP_RUNG = 6
 """Of the ladder that makes an indefinite Hessian convex."""
 
 
-def qp_limits(most_active: int, inputs: int) -> dict[str, int]:
-    """For a working set of this size, and so many inputs over the whole horizon."""
+def qp_limits(most_active: int) -> dict[str, int]:
     return {
         "INPUT_ITERATIONS": 12,
-        "DUAL_ITERATIONS": 4 * max(most_active, inputs),
-        "DUAL_RESTARTS": 4 + 4 * inputs // most_active,
+        "DUAL_ITERATIONS": 4 * most_active,
+        "DUAL_RESTARTS": 6,
         "INTERIOR_ITERATIONS": 50,
     }
 
 
 def most_work(problem: Problem, most_active: int) -> Work:
-    method, limits = problem.method, qp_limits(most_active, problem.grid.horizon * problem.nu)
-    inputs, dual, restarts, interior = limits.values()
+    method, (inputs, dual, restarts, interior) = problem.method, qp_limits(most_active).values()
     sqp_budget, qp_budget = (limit or math.inf for limit in method.step_budget)
     # A restart may take as many again, unless the safeguard's count covers it.
     iterations = min(method.iterations * (1 if method.safeguarded else 2), sqp_budget)

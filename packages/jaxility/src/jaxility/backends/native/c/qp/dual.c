@@ -13,9 +13,7 @@
 
 #define MAX_REFINEMENTS 3
 /* The most bounds that are added at once. */
-#ifndef BATCH
 #define BATCH 8
-#endif
 
 /* Each variable's tolerance is in its own units: by how far it moves, and how far the multipliers
  * have had to bring it back, whose rounding it carries. The multipliers themselves are no measure,
@@ -56,10 +54,11 @@ static bool measure_residuals(qp_solver *qp) {
     return met;
 }
 
-/* Find the most violated bounds, measured by what it would cost to meet each. */
+/* Find the most violated bounds, measured by what it would cost to meet each. Returns how many are
+ * violated in all. */
 static int find_violated(qp_solver *qp, active_bound *worst) {
     real costs[BATCH];
-    int count = 0;
+    int count = 0, total = 0;
     for (int i = 0; i < qp->problem.all_bounds; ++i) {
         const qp_bound b = qp->problem.bounds[i];
         const real allowed = -tolerance(qp, i);
@@ -69,6 +68,7 @@ static int find_violated(qp_solver *qp, active_bound *worst) {
                 continue;
             }
             const real cost = room * room / ctl_dual_curvature(qp, k, &qp->problem.bounds[i]);
+            ++total;
             if (count == BATCH && cost <= costs[BATCH - 1]) {
                 continue;
             }
@@ -82,7 +82,7 @@ static int find_violated(qp_solver *qp, active_bound *worst) {
                 .residual = room, .stage = (short)k, .bound = (short)i, .violated = b.l1 == 0};
         }
     }
-    return count;
+    return total;
 }
 
 /* Move the multipliers towards zero residuals. Returns the one that blocks the step by reaching the
@@ -116,7 +116,7 @@ static void unblock(qp_solver *qp, int index) {
     active_bound a = w->working_set[index];
     const real l1 = qp->problem.bounds[a.bound].l1;
     ctl_drop_active(w, index);
-    ctl_unsettle(&qp->work, a.stage);
+    ctl_unsettle(&qp->work, a.stage, CHANGED);
     if (a.violated ? l1 > 0 : a.dual > 0) {
         a.dual = a.violated ? l1 : 0;
         a.violated = !a.violated;
@@ -129,7 +129,7 @@ static void add(qp_solver *qp, const active_bound *bounds, int count) {
     dual_work *w = &qp->work.of.dual;
     for (int i = 0; i < count; ++i) {
         w->working_set[w->active + i] = bounds[i];
-        ctl_unsettle(&qp->work, bounds[i].stage);
+        ctl_unsettle(&qp->work, bounds[i].stage, CHANGED);
     }
     ctl_add_active(qp, count);
 }
@@ -148,34 +148,39 @@ static void finish(qp_solver *qp) {
     }
 }
 
-/* Sort the bounds anew. If the set is `full`, only those near the violated ones stay in it. */
-static bool refold(qp_solver *qp, bool full, const active_bound *violated, int count) {
-    if (full) {
-        memset(qp->work.unrest, 0, sizeof qp->work.unrest);
+/* Sort the bounds anew, with the working set where there is most to do. */
+static bool refold(qp_solver *qp, bool misled, const active_bound *violated, int count) {
+    qp_work *work = &qp->work;
+    for (int k = 0; k <= HORIZON; ++k) {
+        work->unrest[k] = misled ? 0 : LESSER(work->unrest[k], CHANGED);
+    }
+    if (misled) {
+        memset(work->duals, 0, sizeof work->duals);
+        return ctl_restart_dual(qp);
     }
     for (int i = 0; i < count; ++i) {
-        ctl_unsettle(&qp->work, violated[i].stage);
+        ctl_unsettle(work, violated[i].stage, URGENT);
     }
     ctl_review_folds(qp, true);
     ctl_save_duals(qp);
     return ctl_restart_dual(qp);
 }
 
-/* False if the bounds contradict each other, if rounding is in the way, or if the iterations or the
- * budget are spent. */
+/* False if the bounds contradict each other, if rounding is in the way, if the budget is spent, or
+ * if so many must change that the interior point is quicker. */
 bool ctl_solve_dual(qp_solver *qp) {
     dual_work *w = &qp->work.of.dual;
-    int left = qp->settings.dual_iterations, refolds = 0, refinements = 0;
+    int left = qp->settings.dual_iterations, restarts = 0, refinements = 0;
     bool first = true, refined = false;
     while (left-- > 0) {
         ++qp->solution.iterations;
         ctl_primal_step(qp);
         measure_scales(qp);
-        const bool met = measure_residuals(qp);
+        /* Until the old working set is met, what else is amiss says little. */
+        const bool met = measure_residuals(qp), telling = met || !first;
         active_bound worst[BATCH];
-        /* Until the old working set is met, what else is violated says little. */
-        const int violated = met || !first ? find_violated(qp, worst) : 0;
-        const fold_review folds = ctl_review_folds(qp, false);
+        const int violated = telling ? find_violated(qp, worst) : 0;
+        const fold_review folds = telling ? ctl_review_folds(qp, false) : (fold_review){0};
         const bool settled = met && violated == 0;
         if (settled && folds.wrong + folds.unmet == 0 && (refined || w->folds == 0)) {
             finish(qp);
@@ -183,18 +188,24 @@ bool ctl_solve_dual(qp_solver *qp) {
         }
 
         /* A few folds may be wrong only until the working set has settled. */
-        const bool full = violated > 0 && w->active == MAX_ACTIVE, stuck = refinements >= MAX_REFINEMENTS;
-        first = full || 4 * folds.wrong > w->folds || (settled && (folds.wrong > 0 || stuck));
+        const bool misled = folds.wrong > FEW_ACTIVE / 3 && 3 * folds.wrong > w->folds;
+        const bool failed = settled && (folds.wrong > 0 || refinements >= MAX_REFINEMENTS);
+        const int room = LESSER(MAX_ACTIVE - w->active, BATCH);
+        if (violated > MAX_ACTIVE && !is_spent(qp)) {
+            return false;
+        }
+        first = misled || failed || (violated > 0 && room == 0);
         if (first && !is_spent(qp)) {
-            if (++refolds > DUAL_RESTARTS || !refold(qp, full, worst, violated)) {
+            if (++restarts > DUAL_RESTARTS || !refold(qp, misled, worst, LESSER(violated, BATCH))) {
                 return false;
             }
             refined = false;
             refinements = 0;
             continue;
         }
+
         if (violated > 0) {
-            add(qp, worst, LESSER(violated, MAX_ACTIVE - w->active));
+            add(qp, worst, LESSER(violated, room));
         } else if (refinements++ > MAX_REFINEMENTS) {
             return false;
         } else if (settled) {

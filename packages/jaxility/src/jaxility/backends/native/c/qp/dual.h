@@ -38,9 +38,10 @@ fold_review ctl_review_folds(qp_solver *qp, bool unfolding);
 void ctl_refine_folds(qp_solver *qp);
 real ctl_fold_multiplier(const qp_solver *qp, const folded_bound *f);
 
-/* warm_start.c */
+/* warm_start.c. A stage's unrest falls by one with each sample. */
+typedef enum { CHANGED = 3, URGENT } unrest;
 bool ctl_restart_dual(qp_solver *qp);
 void ctl_save_duals(qp_solver *qp);
-void ctl_unsettle(qp_work *work, int k);
+void ctl_unsettle(qp_work *work, int k, unrest level);
 
 #endif

@@ -77,8 +77,9 @@ INLINE void total_tile(stage_terms s, tile t, bool states) {
             }
         }
     }
+    const int least = states ? 0 : NU;
     UNROLL_TILES
-    for (int input = NU - 1; input >= (states ? 0 : NU); --input) {
+    for (int input = NU - 1; input >= least; --input) {
         FOR_TILE(t, r, b) {
             sums[r][b] -= s.here->pivot[input][t.row + r] * load(&s.work->gains[input][(t.first + b) * LANES]);
         }

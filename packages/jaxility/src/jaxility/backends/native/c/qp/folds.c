@@ -10,7 +10,7 @@
 #include "dual.h"
 
 /* Relative to the cost to go. */
-#define STIFFNESS BY_PRECISION(1e8, 1e3)
+#define STIFFNESS BY_PRECISION(1e9, 1e3)
 
 /* False if the bound has no scale to be stiff by. */
 bool ctl_fold(qp_solver *qp, const active_bound *a) {
@@ -56,18 +56,18 @@ fold_review ctl_review_folds(qp_solver *qp, bool unfolding) {
         review.wrong += wrong;
         review.unmet += unmet && !wrong;
         if (unfolding && (wrong || unmet)) {
-            ctl_unsettle(&qp->work, f->stage);
+            ctl_unsettle(&qp->work, f->stage, URGENT);
         }
     }
     return review;
 }
 
-/* One that has left its range gives a value in the range that it has reached. */
+/* One that is out of range gives a value to start again from. */
 real ctl_fold_multiplier(const qp_solver *qp, const folded_bound *f) {
     const qp_bound *b = &qp->problem.bounds[f->bound];
     const real room = margin(qp, f->stage, b), dual = f->dual - f->weight * room;
     if (!f->violated) {
-        return clip(dual, 0, 2 * b->l1);
+        return dual > b->l1 ? b->l1 / 2 : at_least(dual, 0);
     }
     return room > tolerance(qp, f->bound) ? b->l1 / 2 : b->l1 + at_least(dual, 0);
 }

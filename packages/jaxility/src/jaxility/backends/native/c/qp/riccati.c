@@ -218,7 +218,7 @@ INLINE vec rows_times(const hessian_row *rows, int count, int first, const vec *
     if (NX + NU <= 8) { /* too few to make up for adding across the lanes */
         vec products = {0};
         UNROLL
-        for (int r = 0; r < LESSER(LANES, count); ++r) {
+        for (int r = 0; r < LANES; ++r) {
             real sum = (real)-0.;
             UNROLL
             for (int i = 0; i < NX + NU; ++i) {

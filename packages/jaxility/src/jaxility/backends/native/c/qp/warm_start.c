@@ -5,20 +5,16 @@
  */
 #include "dual.h"
 
-/* The dual method needs some room to turn in. */
-#define MOST_RESUMED (MAX_ACTIVE * 3 / 4)
-#define FEW LESSER(FEW_ACTIVE, MOST_RESUMED)
 /* The inputs barely move the first states, so no weight would hold those. */
 #define NEVER_FOLDED 4
-/* A change unsettles so many stages on either side, for so many samples. */
+/* An event unsettles so many stages on either side. */
 #define NEAR 2
-#define UNREST 3
 /* Folds hide the variables' units, which are measured without them this often. */
 #define UNITS_LAST 16
 
-void ctl_unsettle(qp_work *work, int k) {
+void ctl_unsettle(qp_work *work, int k, unrest level) {
     for (int near = k < NEAR ? 0 : k - NEAR; near <= k + NEAR && near <= HORIZON; ++near) {
-        work->unrest[near] = UNREST;
+        work->unrest[near] = (unsigned char)(work->unrest[near] > level ? work->unrest[near] : level);
     }
 }
 
@@ -58,7 +54,7 @@ static void move_on(qp_solver *qp) {
             best = gained > best ? gained : best;
         }
         work->patterns[k] = pattern;
-        work->unrest[k] -= work->unrest[k] > 0;
+        work->unrest[k] = (unsigned char)(LESSER(work->unrest[k], CHANGED) - (work->unrest[k] > 0));
     }
     memmove(work->duals, work->duals + 1, (size_t)split * sizeof work->duals[0]);
     for (int k = 0; k < split; ++k) {
@@ -67,28 +63,48 @@ static void move_on(qp_solver *qp) {
     work->passed_stages = 0;
 }
 
+INLINE bool was_active(const qp_solver *qp, int k, const qp_bound *b) {
+    return last_multiplier(qp, k, b) > 0 && !is_open(&qp->problem, k, b);
+}
+
+INLINE int unrest_at(const qp_solver *qp, int k) {
+    return k < NEVER_FOLDED ? URGENT : qp->work.unrest[k];
+}
+
+/* The least unrest at which bounds go into the working set. */
+static int least_unrest(const qp_solver *qp) {
+    int counts[URGENT + 1] = {0}, total = 0;
+    FOR_EACH_BOUND(&qp->problem, k, b) {
+        counts[unrest_at(qp, k)] += was_active(qp, k, b);
+    }
+    for (int level = URGENT; level >= 0; --level) {
+        total += counts[level];
+        if (level < URGENT && total > FEW_ACTIVE) {
+            return level + 1;
+        }
+    }
+    return 0;
+}
+
 /* Put the active bounds in folds, or just past the end of the empty working set. Returns how many
- * are there. Unless `folding`, it returns -1 if they are not few. */
-static int sort_bounds(qp_solver *qp, bool folding) {
+ * are there. */
+static int sort_bounds(qp_solver *qp) {
     dual_work *w = &qp->work.of.dual;
+    const int least = least_unrest(qp), most = MAX_ACTIVE * 3 / 4; /* which leaves room to turn in */
     int count = w->active = w->folds = 0;
     memset(w->is_active, 0, sizeof w->is_active);
     FOR_EACH_BOUND(&qp->problem, k, b) {
-        const real y = last_multiplier(qp, k, b);
-        if (!(y > 0) || is_open(&qp->problem, k, b)) {
+        if (!was_active(qp, k, b)) {
             continue;
         }
-        if (!folding && count == FEW) {
-            return -1;
-        }
+        const real y = last_multiplier(qp, k, b);
         const bool violated = b->l2 > 0 ? y > b->l1 : y >= b->l1 && !is_hard(b);
         const active_bound a = {.dual = !violated ? y : b->l2 > 0 ? y - b->l1 : 0,
                                 .stage = (short)k,
                                 .bound = (short)(b - qp->problem.bounds),
                                 .violated = violated};
-        const bool settled = k >= NEVER_FOLDED && qp->work.unrest[k] == 0;
-        const bool folded = folding && (settled || count == MOST_RESUMED) && ctl_fold(qp, &a);
-        if (!folded && count < MOST_RESUMED) {
+        const bool folded = (unrest_at(qp, k) < least || count == most) && ctl_fold(qp, &a);
+        if (!folded && count < most) {
             w->working_set[count++] = a;
         }
     }
@@ -99,8 +115,7 @@ static int sort_bounds(qp_solver *qp, bool folding) {
 bool ctl_restart_dual(qp_solver *qp) {
     qp_work *work = &qp->work;
     dual_work *w = &work->of.dual;
-    int count = sort_bounds(qp, false);
-    count = count < 0 ? sort_bounds(qp, true) : count;
+    const int count = sort_bounds(qp);
     if (w->folds == 0) {
         if (!ctl_factor_problem(qp)) {
             return false;

@@ -7,9 +7,7 @@
 #define INPUTS PADDED(HORIZON *NU)
 
 /* The most active bounds that are quicker to handle one by one than all at once. */
-#ifndef FEW_ACTIVE
-#define FEW_ACTIVE 24
-#endif
+#define FEW_ACTIVE LESSER(24, MAX_ACTIVE / 2)
 
 typedef struct qp_solver qp_solver;
 typedef enum { INPUT_ACTIVE_SET, DUAL_ACTIVE_SET, INTERIOR_POINT } qp_method;
