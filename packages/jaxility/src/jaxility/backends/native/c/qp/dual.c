@@ -170,7 +170,7 @@ static bool refold(qp_solver *qp, bool misled, const active_bound *violated, int
  * if so many must change that the interior point is quicker. */
 bool ctl_solve_dual(qp_solver *qp) {
     dual_work *w = &qp->work.of.dual;
-    int left = qp->settings.dual_iterations, restarts = 0, refinements = 0;
+    int left = qp->settings.dual_iterations, restarts = 0, refinements = 0, tolerated = INT_MAX;
     bool first = true, refined = false;
     while (left-- > 0) {
         ++qp->solution.iterations;
@@ -187,11 +187,12 @@ bool ctl_solve_dual(qp_solver *qp) {
             return true;
         }
 
-        /* A few folds may be wrong only until the working set has settled. */
+        /* A few folds may be wrong only until the working set has settled, unless they spread. */
         const bool misled = folds.wrong > FEW_ACTIVE / 3 && 3 * folds.wrong > w->folds;
-        const bool failed = settled && (folds.wrong > 0 || refinements >= MAX_REFINEMENTS);
+        const bool failed = folds.wrong > tolerated || (settled && (folds.wrong > 0 || refinements >= MAX_REFINEMENTS));
+        tolerated = telling ? folds.wrong + 1 : INT_MAX;
         const int room = LESSER(MAX_ACTIVE - w->active, BATCH);
-        if (violated > MAX_ACTIVE && !is_spent(qp)) {
+        if (violated > MAX_ACTIVE && !failed && !misled && !is_spent(qp)) {
             return false;
         }
         first = misled || failed || (violated > 0 && room == 0);
@@ -200,6 +201,7 @@ bool ctl_solve_dual(qp_solver *qp) {
                 return false;
             }
             refined = false;
+            tolerated = INT_MAX;
             refinements = 0;
             continue;
         }

@@ -7,6 +7,8 @@
 
 /* The inputs barely move the first states, so no weight would hold those. */
 #define NEVER_FOLDED 4
+/* The last ones are new with each sample. */
+#define TAIL 6
 /* An event unsettles so many stages on either side. */
 #define NEAR 2
 /* Folds hide the variables' units, which are measured without them this often. */
@@ -68,7 +70,7 @@ INLINE bool was_active(const qp_solver *qp, int k, const qp_bound *b) {
 }
 
 INLINE int unrest_at(const qp_solver *qp, int k) {
-    return k < NEVER_FOLDED ? URGENT : qp->work.unrest[k];
+    return k < NEVER_FOLDED ? URGENT : k > HORIZON - TAIL ? CHANGED : qp->work.unrest[k];
 }
 
 /* The least unrest at which bounds go into the working set. */
