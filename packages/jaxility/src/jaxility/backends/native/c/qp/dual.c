@@ -190,7 +190,7 @@ bool ctl_solve_dual(qp_solver *qp) {
         /* A few folds may be wrong only until the working set has settled, unless they spread. */
         const bool misled = folds.wrong > FEW_ACTIVE / 3 && 3 * folds.wrong > w->folds;
         const bool failed = folds.wrong > tolerated || (settled && (folds.wrong > 0 || refinements >= MAX_REFINEMENTS));
-        tolerated = telling ? folds.wrong + 1 : INT_MAX;
+        tolerated = telling ? folds.wrong + 3 : INT_MAX;
         const int room = LESSER(MAX_ACTIVE - w->active, BATCH);
         if (violated > MAX_ACTIVE && !failed && !misled && !is_spent(qp)) {
             return false;

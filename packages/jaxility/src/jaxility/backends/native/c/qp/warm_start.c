@@ -5,10 +5,12 @@
  */
 #include "dual.h"
 
+/* The working set needs some room to turn in. */
+#define MOST_RESUMED (MAX_ACTIVE * 3 / 4)
 /* The inputs barely move the first states, so no weight would hold those. */
 #define NEVER_FOLDED 4
 /* The last ones are new with each sample. */
-#define TAIL 6
+#define TAIL 4
 /* An event unsettles so many stages on either side. */
 #define NEAR 2
 /* Folds hide the variables' units, which are measured without them this often. */
@@ -81,7 +83,7 @@ static int least_unrest(const qp_solver *qp) {
     }
     for (int level = URGENT; level >= 0; --level) {
         total += counts[level];
-        if (level < URGENT && total > FEW_ACTIVE) {
+        if (level < URGENT && total > (level == CHANGED ? MOST_RESUMED : FEW_ACTIVE)) {
             return level + 1;
         }
     }
@@ -92,7 +94,7 @@ static int least_unrest(const qp_solver *qp) {
  * are there. */
 static int sort_bounds(qp_solver *qp) {
     dual_work *w = &qp->work.of.dual;
-    const int least = least_unrest(qp), most = MAX_ACTIVE * 3 / 4; /* which leaves room to turn in */
+    const int least = least_unrest(qp);
     int count = w->active = w->folds = 0;
     memset(w->is_active, 0, sizeof w->is_active);
     FOR_EACH_BOUND(&qp->problem, k, b) {
@@ -105,8 +107,8 @@ static int sort_bounds(qp_solver *qp) {
                                 .stage = (short)k,
                                 .bound = (short)(b - qp->problem.bounds),
                                 .violated = violated};
-        const bool folded = (unrest_at(qp, k) < least || count == most) && ctl_fold(qp, &a);
-        if (!folded && count < most) {
+        const bool folded = (unrest_at(qp, k) < least || count == MOST_RESUMED) && ctl_fold(qp, &a);
+        if (!folded && count < MOST_RESUMED) {
             w->working_set[count++] = a;
         }
     }
