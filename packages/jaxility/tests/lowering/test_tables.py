@@ -9,7 +9,7 @@ from jax.scipy.ndimage import map_coordinates
 from scipy.interpolate import CubicSpline
 
 from jaxility import Cost, Robot
-from jaxility.lowering import lookups, lower, translate
+from jaxility.lowering import calls, lower, translate
 
 RNG = np.random.default_rng(0)
 KNOTS = {
@@ -68,7 +68,7 @@ def test_a_long_table_takes_a_few_lookups(kind, most):
     knots = KNOTS[kind]
     for f in (lambda x: jnp.interp(x, knots, np.sin(knots)), spline(knots, np.sin(knots))):
         jacobian = lower(f, 0.0).jacobian
-        assert 0 < len(lookups(jacobian)) <= most
+        assert 0 < len(calls(jacobian)) <= most
         assert jacobian.n_instructions() < 250
 
 

@@ -12,9 +12,8 @@ from jax import lax, nn
 
 import jaxpr_core as jc
 from jaxility import ModelWarning
-from jaxility.lowering import LoweringError
+from jaxility.lowering import LoweringError, nest
 from jaxility.policy._c._emit import emit
-from jaxility.policy._c._loops import nest
 from jaxility.policy._c._trace import trace
 from jaxility.targets._host import find_target
 from jaxility.targets._recipe import C_FLAGS, ZIG_LINK_FLAGS

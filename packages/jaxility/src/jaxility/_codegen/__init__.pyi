@@ -1,3 +1,9 @@
+from ._printer import (
+    Place as Place,
+    Printer as Printer,
+    indented as indented,
+    within as within,
+)
 from ._project import (
     Implementation as Implementation,
     Project as Project,

@@ -15,7 +15,7 @@ from jaxility._pipeline._setup import Setup
 from jaxility._problem import Problem
 from jaxility.backends import Feature
 from jaxility.compose import Composed
-from jaxility.lowering import Lowered, lookups
+from jaxility.lowering import Lowered, calls
 from jaxility.manifest import (
     BinariesRecord,
     File,
@@ -141,5 +141,5 @@ def _digest(lowered: Lowered) -> str:
             constant = operation == ca.OP_CONST
             reads = f.instruction_constant(k).hex() if constant else f.instruction_input(k)
             digest.update(f"{_OPERATIONS[operation]} {reads} {f.instruction_output(k)}\n".encode())
-        digest.update("".join(table.name for table in lookups(f).values()).encode())
+        digest.update("".join(callee.name for callee in calls(f).values()).encode())
     return digest.hexdigest()

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxility._base import Array
 
@@ -105,6 +106,8 @@ class Problem:
     method: Method
     parameters: Mapping[str, Array]
     """The robot's come first, and the dynamics take only those."""
+    shared_parameters: tuple[str, ...]
+    """Those that have one value for all stages, and are stored once."""
 
     dynamics: "Lowered"
     """f(x, u, p): the rate of change of the state or, with no integrator, the next state. With an
@@ -166,6 +169,12 @@ class Problem:
     def memory(self) -> int:
         """The size of `last_u`, which a solver carries as further states."""
         return self.nu * (RATE_COST in self.costs)
+
+    @property
+    def shared_entries(self) -> NDArray[np.bool_]:
+        """Among all the parameters, laid end to end."""
+        marks = np.array([name in self.shared_parameters for name in self.parameters], bool)
+        return marks.repeat(np.array([value.size for value in self.parameters.values()], int))
 
     @property
     def has_objective(self) -> bool:

@@ -5,14 +5,18 @@ solver needs to know, so as not to take the noise in such a sum for the model's 
 """
 
 import math
+from collections.abc import Sequence
 
 import casadi as ca
 import numpy as np
 
 from jaxility._base import Array, checks
 from jaxility._problem import Problem
-from jaxility.lowering import lookups
+from jaxility.lowering import Product, Repetition, Table, calls
 from jaxility.robot import Collocation
+
+type _Sized = tuple[float, float]
+"""A value, and the size of its terms."""
 
 
 def _at_references(problem: Problem) -> tuple[Array, Array, Array]:
@@ -47,25 +51,54 @@ def state_summands(problem: Problem) -> Array:
 
 def summands(function: ca.Function, *arguments: Array) -> list[Array]:
     """For each entry of each result, at these arguments. Zero where float32 cannot hold it."""
-    values: dict[int, tuple[float, float]] = {}
-    results = [np.zeros(function.numel_out(i)) for i in range(function.n_out())]
+    results = _evaluate(function, [[(x, abs(x)) for x in np.ravel(a).tolist()] for a in arguments])
+    sizes = (np.array([size for _, size in result], float) for result in results)
+    return [np.where(size < np.finfo(np.float32).max, size, 0) for size in sizes]
+
+
+def _evaluate(function: ca.Function, arguments: Sequence[Sequence[_Sized]]) -> list[list[_Sized]]:
+    values: dict[int, _Sized] = {}
+    results = [[(0.0, 0.0)] * function.numel_out(i) for i in range(function.n_out())]
     places = [function.sparsity_out(i).find() for i in range(function.n_out())]
-    tables = lookups(function)
+    callees = calls(function)
     for k in range(function.n_instructions()):
         op = function.instruction_id(k)
         reads, writes = function.instruction_input(k), function.instruction_output(k)
         if op == ca.OP_OUTPUT:
-            results[writes[0]][places[writes[0]][writes[1]]] = values[reads[0]][1]
-        elif op in (ca.OP_INPUT, ca.OP_CONST):
-            given = op == ca.OP_INPUT
-            value = arguments[reads[0]][reads[1]] if given else function.instruction_constant(k)
-            values[writes[0]] = float(value), abs(float(value))
-        elif k in tables:
-            value = tables[k].entry(values[reads[0]][0])
-            values[writes[0]] = value, abs(value)
+            results[writes[0]][places[writes[0]][writes[1]]] = values[reads[0]]
+        elif op == ca.OP_INPUT:
+            values[writes[0]] = arguments[reads[0]][reads[1]]
+        elif op == ca.OP_CONST:
+            values[writes[0]] = (value := function.instruction_constant(k)), abs(value)
+        elif k in callees:
+            values.update(zip(writes, _call(callees[k], [values[i] for i in reads]), strict=True))
         else:
             values[writes[0]] = _apply(op, *values[reads[0]], *values[reads[-1]], len(reads))
-    return [np.where(result < np.finfo(np.float32).max, result, 0) for result in results]
+    return results
+
+
+def _call(callee: Table | Product | Repetition, operands: Sequence[_Sized]) -> list[_Sized]:
+    values, sizes = np.reshape(operands, (-1, 2)).T
+    if isinstance(callee, Table):
+        results, terms = np.array([callee.entry(values[0])]), np.zeros(1)
+    elif isinstance(callee, Product):
+        matrix, end = callee.matrix(values).astype(float), callee.count * callee.depth
+        with np.errstate(all="ignore"):
+            results = values[:end].reshape(callee.count, -1) @ matrix.T
+            rows = sizes[:end].reshape(callee.count, -1)
+            terms = np.array([(np.abs(matrix) * row).max(axis=1) for row in rows])
+    else:  # the first step stands for all
+        count, width = callee.step.numel_in(0), callee.step.numel_in(1)
+        parts = (
+            operands[:count],
+            operands[count:][:width],
+            operands[count + callee.length * width :],
+        )
+        carry, yields = _evaluate(callee.step, parts)
+        results = callee.function(values).full()
+        terms = np.array([size for _, size in carry + yields * callee.length])
+    largest = np.fmax(terms.ravel(), np.abs(results.ravel()))
+    return list(zip(results.ravel().tolist(), largest.tolist(), strict=True))
 
 
 def _apply(

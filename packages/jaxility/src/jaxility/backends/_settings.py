@@ -37,12 +37,15 @@ def _layout(problem: Problem) -> str:
     for name in problem.following.targets:
         targets.append((offsets[name], sizes[name], followers))
         followers += sizes[name]
+    runs = [(offsets[n], sizes[n], int(n in problem.shared_parameters)) for n in sizes]
     quaternions = [*problem.quaternions, *problem.signless]
     return f"""/* Generated: where things lie among the settings. */
 #define WEIGHT_ENTRIES {starts[-1]}
 #define COST_ERRORS {sum(len(cost.weight) for cost in costs)}
 #define FOLLOWERS {followers}
 #define TARGETS {len(targets)}
+#define PARAMETER_ARRAYS {len(runs)}
+#define ANY_SHARED {int(problem.shared_entries.any())}
 #define QUATERNIONS {len(quaternions)}
 #define SIGNLESS {len(problem.signless)}
 #define IMPLICIT_MODEL {int(problem.implicit)}
@@ -54,6 +57,11 @@ static const struct {{
 }} blocks[] = {braced(blocks)};
 
 static const ctl_real time_steps[] = {{{initialiser(steps)}}};
+
+/* A shared one has one value for all stages. */
+static const struct {{
+    int offset, size, shared;
+}} parameter_arrays[] = {braced(runs or [(0, 0, 0)])};
 
 /* The parameters that follow the state reference. */
 static const struct {{

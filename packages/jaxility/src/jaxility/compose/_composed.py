@@ -11,7 +11,8 @@ from jaxility._problem import Problem
 from jaxility.compose._composition import Box, Composition, Guard, guard_for, input_sizes
 from jaxility.compose._exports import read_exports
 from jaxility.compose._shapes import check_shapes
-from jaxility.policy import ExpectedActions, Function, Program, expect_actions, find_policy, trace
+from jaxility.lowering import Program
+from jaxility.policy import ExpectedActions, Function, expect_actions, find_policy, trace
 
 _POINTS = 64
 

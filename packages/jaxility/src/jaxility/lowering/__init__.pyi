@@ -1,7 +1,9 @@
 from . import coverage as coverage
 from ._build_ocp import build_ocp as build_ocp
+from ._calls import calls as calls
 from ._errors import LoweringError as LoweringError
 from ._hessian import weighted_hessian as weighted_hessian
+from ._loop import Repetition as Repetition
 from ._lower import (
     Lowered as Lowered,
     lower as lower,
@@ -9,8 +11,19 @@ from ._lower import (
     shape_of as shape_of,
     untraceable as untraceable,
 )
+from ._nest import Index as Index, Nest as Nest, nest as nest
 from ._out_of_range import OutOfRangeLog as OutOfRangeLog
-from ._tables import Table as Table, lookups as lookups
+from ._products import Product as Product
+from ._program import (
+    Buffer as Buffer,
+    Kernel as Kernel,
+    Program as Program,
+    View as View,
+    fresh as fresh,
+)
+from ._rolling import schedule as schedule
+from ._tables import Table as Table
 from ._translate import translate as translate
 from ._types import avals as avals
+from ._values import Value as Value, leaves as leaves
 from .coverage import COVERAGE_TABLE as COVERAGE_TABLE

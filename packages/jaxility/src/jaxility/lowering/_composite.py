@@ -4,7 +4,7 @@ Differentiating their expansions would be slower, overflow, or miss JAX's conven
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from jaxility.lowering import _graph as g
 from jaxility.lowering._graph import Node, Scalar
@@ -124,9 +124,9 @@ def value_operands(node: Node) -> Sequence[Scalar]:
     return node.operands[:1] if node.op == "custom" else node.operands
 
 
-def expand(roots: Sequence[Scalar]) -> list[Scalar]:
+def expand(roots: Sequence[Scalar], replaced: Mapping[Node, Scalar] | None = None) -> list[Scalar]:
     """The same values in basic operations. Their derivatives are no longer the same."""
-    done: dict[Scalar, Scalar] = {}
+    done: dict[Node, Scalar] = dict(replaced or {})
 
     def visit(scalars: Sequence[Scalar]) -> list[Scalar]:
         for node in g.reachable(scalars, lambda n: () if n in done else value_operands(n)):
@@ -149,6 +149,8 @@ def expand(roots: Sequence[Scalar]) -> list[Scalar]:
             return node
         elif node.op == "lookup":
             result = node.payload.at(*operands)
+        elif node.op in (*g.BLOCKS, "part"):
+            result = node.graph.node(node.op, tuple(operands), node.payload)
         elif node.op in _CONSTRUCTORS:
             result = _CONSTRUCTORS[node.op](*operands)
         else:

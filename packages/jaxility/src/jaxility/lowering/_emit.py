@@ -1,6 +1,7 @@
 """From the scalar graph to CasADi expressions."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,13 +9,22 @@ from typing import Any
 import casadi
 
 from jaxility.lowering._composite import expand
-from jaxility.lowering._graph import BASIC, Array, Scalar, reachable
+from jaxility.lowering._graph import (
+    BASIC,
+    BLOCKS,
+    Array,
+    Node,
+    Scalar,
+    arithmetic,
+    check_arithmetic,
+    reachable,
+)
 from jaxility.lowering._jacobian import Entries
 
 OPCODES: dict[str, int] = {
     op: getattr(casadi, "OP_IF_ELSE_ZERO" if op == "keep" else f"OP_{op.upper()}") for op in BASIC
 }
-"""Every instruction in an emitted function, apart from inputs, outputs, constants and lookups."""
+"""Every instruction in an emitted function, apart from inputs, outputs, constants and calls."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,13 @@ def _verbatim() -> Iterator[None]:
         casadi.GlobalOptions.setSimplificationOnTheFly(before)
 
 
+def _call(node: Node, operands: Any) -> Any:
+    function = node.payload.function
+    ends = itertools.accumulate(map(function.numel_in, range(function.n_in())), initial=0)
+    parts = enumerate(casadi.vertsplit(operands, list(ends)))
+    return function(*(casadi.reshape(part, function.size_in(i)) for i, part in parts))
+
+
 def emit(inputs: Sequence[Matrix], outputs: Sequence[Matrix]) -> tuple[list[Any], list[Any]]:
     """The arguments and results of an SX function."""
     made: dict[Scalar, Any] = {}
@@ -74,12 +91,18 @@ def emit(inputs: Sequence[Matrix], outputs: Sequence[Matrix]) -> tuple[list[Any]
     arguments = []
     for i, matrix in enumerate(inputs):
         symbols = list(matrix.by_column().values())
-        made |= {x: casadi.SX.sym(f"i{i}_{k}") for k, x in enumerate(symbols)}
+        made |= dict(zip(symbols, casadi.SX.sym(f"i{i}", len(symbols)).nonzeros(), strict=True))
         arguments.append(matrix.sx([made[x] for x in symbols]))
     roots = expand([x for matrix in outputs for x in matrix.by_column().values()])
+    nodes = reachable(roots)
+    check_arithmetic(arithmetic(nodes))
     with _verbatim():
-        for node in reachable(roots):
-            if node.op == "lookup":
+        for node in nodes:
+            if node.op in BLOCKS:
+                made[node] = _call(node, casadi.vertcat(*map(sx, node.operands))).nonzeros()
+            elif node.op == "part":
+                made[node] = made[node.operands[0]][node.payload]
+            elif node.op == "lookup":
                 made[node] = node.payload.function(sx(node.operands[0]))
             elif node.operands:
                 build = casadi.SX.unary if len(node.operands) == 1 else casadi.SX.binary

@@ -23,7 +23,6 @@ class TooLargeError(LoweringError):
     @classmethod
     def needing(cls, amount: str) -> "TooLargeError":
         return cls(
-            f"the function is too large to lower: it needs {amount}. Loops are unrolled and "
-            "arrays become scalars, so use fewer steps or smaller arrays, and compute what is "
-            "constant outside the function."
+            f"the function is too large to lower: it needs {amount}. Use fewer steps or smaller "
+            "arrays, and compute what is constant outside the function."
         )

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpr_core as jc
+from jaxility.lowering._composite import freeze
 from jaxility.lowering._errors import BitsError, LoweringError, TooLargeError
-from jaxility.lowering._graph import MAX_OPERATIONS, Array, Graph, Scalar, is_constant
+from jaxility.lowering._graph import MAX_OPERATIONS, Array, Graph, Scalar, is_constant, ne
 from jaxility.lowering._nonsmooth import KinkLog
 from jaxility.lowering._out_of_range import OutOfRangeLog
 from jaxility.lowering._registry import RULES, Rule
@@ -35,6 +36,17 @@ def blank(shape: Sequence[int]) -> Array:
 def each(function: Callable[..., Scalar], *arrays: Array | Scalar) -> Array:
     """Apply `function` to the elements of `arrays`, broadcast together."""
     return scalars(np.frompyfunc(function, len(arrays), 1)(*map(scalars, arrays)))
+
+
+def flatten(arrays: Sequence[Array]) -> list[Any]:
+    return [x for array in arrays for x in array.flat]
+
+
+def typed(values: Array, dtype: Any) -> Array:
+    """Floats that are known to hold numbers of this type."""
+    if is_float(dtype):
+        return values
+    return each(ne, values, 0.0) if dtype == np.bool_ else each(freeze, values)
 
 
 def check_size(shape: Sequence[int]) -> None:
@@ -110,6 +122,8 @@ class Evaluator:
         self.kinks = KinkLog()
         self.strays = OutOfRangeLog()
         self.dtypes: set[Any] = set()
+        self.in_matrices: set[Scalar | None] = set()
+        """The symbols that are in a matrix which stays whole."""
         self.twice = False
         """Whether the derivatives that are taken from now on will be differentiated again."""
         self._memory: dict[tuple[int, object], tuple[object, Any]] = {}

@@ -19,6 +19,10 @@ MAX_OPERATIONS = 1_000_000
 """Of scalar operations in a graph, and of elements in one array."""
 MAX_WORK = 20_000_000
 """Of elements visited, which also counts the work that folds away."""
+MAX_ARITHMETIC = 20_000_000
+"""Of operations in one evaluation, with a product's multiplications and each step of a loop."""
+BLOCKS = ("product", "loop")
+"""The operations with many results. Result `i` is a `part` node with payload `i`."""
 
 type Scalar = Node | float
 type Array = NDArray[Any]
@@ -46,6 +50,14 @@ class Graph:
             node = self._nodes[key] = Node(self, len(self._nodes), op, operands, payload)
         return node
 
+    def block(self, op: str, operands: tuple[Scalar, ...], payload: Any) -> "Node":
+        check_arithmetic(payload.cost)
+        return self.node(op, operands, payload)
+
+    def make_room(self, nodes: float) -> None:
+        if len(self) + nodes > MAX_OPERATIONS:
+            raise _too_many_operations()
+
     def foresee(self, work: int) -> None:
         if self.work + work > MAX_WORK:
             raise TooLargeError.needing(f"more than {MAX_WORK:,} steps to unroll")
@@ -63,14 +75,25 @@ class Graph:
                 if done >= max(4, len(steps) // 500):
                     ahead = (len(steps) - done) / done
                     self.foresee(int((self.work - work) * ahead))
-                    if len(self) + (len(self) - nodes) * ahead > MAX_OPERATIONS:
-                        raise _too_many_operations()
+                    self.make_room((len(self) - nodes) * ahead)
                 nodes, work = len(self), self.work
             yield step
 
 
 def _too_many_operations() -> TooLargeError:
     return TooLargeError.needing(f"more than {MAX_OPERATIONS:,} scalar operations")
+
+
+def arithmetic(nodes: Iterable["Node"]) -> int:
+    """The operations that these take at run time."""
+    return sum(node.payload.cost if node.op in BLOCKS else bool(node.operands) for node in nodes)
+
+
+def check_arithmetic(operations: int) -> None:
+    if operations > MAX_ARITHMETIC:
+        raise TooLargeError.needing(
+            f"{operations:,} operations each time it runs, past the limit of {MAX_ARITHMETIC:,}"
+        )
 
 
 class Node:

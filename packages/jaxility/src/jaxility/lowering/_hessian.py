@@ -8,9 +8,9 @@ import jax
 
 from jaxility.lowering import _graph as g
 from jaxility.lowering._emit import Matrix, emit, without_zeros
-from jaxility.lowering._evaluate import scalars
+from jaxility.lowering._evaluate import flatten, scalars
 from jaxility.lowering._jacobian import jacobian
-from jaxility.lowering._lower import flatten, scope, trace
+from jaxility.lowering._lower import scope, trace
 
 
 def weighted_hessian(

@@ -1,4 +1,4 @@
-"""Trace a JAX function and turn it into CasADi functions of plain scalar operations."""
+"""Trace a JAX function and turn it into CasADi functions."""
 
 import contextlib
 import traceback
@@ -11,14 +11,14 @@ import casadi
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 import jaxpr_core as jc
 from jaxility.lowering import _rules  # noqa: F401 (registers them)
-from jaxility.lowering._composite import freeze
 from jaxility.lowering._emit import Matrix, emit, without_zeros
 from jaxility.lowering._errors import LoweringError
-from jaxility.lowering._evaluate import Evaluator, each, scalars
-from jaxility.lowering._graph import Array, ne
+from jaxility.lowering._evaluate import Evaluator, flatten, scalars, typed
+from jaxility.lowering._graph import Array
 from jaxility.lowering._jacobian import jacobian
 from jaxility.lowering._nonsmooth import NonSmooth
 from jaxility.lowering._types import avals, epsilon, is_float
@@ -37,6 +37,8 @@ class Lowered:
     """False if the function traces only in float32."""
     epsilon: float
     """Of the coarsest float type that JAX computes the function with."""
+    in_matrices: tuple[NDArray[np.bool_], ...]
+    """For each input, which of its entries are in a matrix that stays whole."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ def lower(f: Callable[..., Any], *args: Any, differentiate: int | None = None) -
         inputs = [Matrix.of(x) for x in traced.inputs]
         arguments, results = emit(inputs, [*map(Matrix.of, traced.outputs), matrix])
     floats = [d for d in traced.evaluator.dtypes if d is not None and is_float(d)]
+    matrices = traced.evaluator.in_matrices
     return Lowered(
         in_jax=f,
         function=casadi.Function("f", arguments, results[:-1]),
@@ -67,16 +70,13 @@ def lower(f: Callable[..., Any], *args: Any, differentiate: int | None = None) -
         nonsmooth=traced.nonsmooth,
         x64=traced.x64,
         epsilon=max(map(epsilon, [_float(traced.x64), *floats])),
+        in_matrices=tuple(np.array([x in matrices for x in a.flat], bool) for a in traced.inputs),
     )
 
 
 def shape_of(f: Callable[..., Any], *args: Any) -> tuple[int, ...]:
     """Of the one array that `f` returns."""
     return tuple(_jaxpr(f, args)[0].out_avals[0].shape)
-
-
-def flatten(arrays: Sequence[Array]) -> list[Any]:
-    return [x for array in arrays for x in array.flat]
 
 
 @contextlib.contextmanager
@@ -106,18 +106,12 @@ def trace(f: Callable[..., Any], args: Sequence[Any]) -> Traced:
         for aval in avals(program.inputs):
             symbols = scalars([evaluator.graph.symbol() for _ in range(aval.size)])
             inputs.append(symbols.reshape(aval.shape))
-            operands.append(_typed(inputs[-1], aval.dtype))
+            operands.append(typed(inputs[-1], aval.dtype))
         outputs = evaluator.run(program, operands)
         for atom in program.outputs:
             evaluator.admit(atom.aval)
     evaluator.strays.warn()
     return Traced(inputs, outputs, evaluator.kinks.behind(flatten(outputs)), x64, evaluator)
-
-
-def _typed(symbols: Array, dtype: Any) -> Array:
-    if is_float(dtype):
-        return symbols
-    return each(ne, symbols, 0.0) if dtype == np.bool_ else each(freeze, symbols)
 
 
 def _float(x64: bool) -> Any:

@@ -1,6 +1,7 @@
 """The piecewise operations that a function's results depend on."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -47,6 +48,24 @@ class KinkLog:
                 given = {x for operand in deciding for x in operand.flat}
                 made = [x for x in made if x not in given]
             self._seen.append((site, kink, made))
+
+    @contextlib.contextmanager
+    def apart(self) -> Iterator["KinkLog"]:
+        """What is noted meanwhile goes to another log."""
+        other, before = KinkLog(), self._seen
+        self._seen = other._seen
+        try:
+            yield other
+        finally:
+            self._seen = before
+
+    def adopt(
+        self, body: "KinkLog", outputs: Sequence[Scalar], unknown: set[Scalar], results: Array
+    ) -> None:
+        """A loop's results have the kinks of its body, but for those that only count its steps."""
+        live = unknown.intersection(reachable(outputs, value_operands))
+        made = list(results.flat)
+        self._seen += [(site, kink, made) for site, kink, own in body._seen if live & set(own)]
 
     def behind(self, outputs: Sequence[Scalar]) -> tuple[NonSmooth, ...]:
         """In program order, once each."""

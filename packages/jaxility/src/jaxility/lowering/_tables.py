@@ -30,6 +30,12 @@ class Table:
         values = np.ravel(constants).astype(np.float64)
         return Table(f"table_{hashlib.sha256(values.tobytes()).hexdigest()[:16]}", values)
 
+    @staticmethod
+    def behind(function: Any) -> "Table":
+        steps = (function.instruction_MX(k) for k in range(function.n_instructions()))
+        constants = (step.to_DM().full().ravel() for step in steps if step.is_constant())
+        return Table(function.name(), max(constants, key=len))
+
     def at(self, index: Scalar) -> Scalar:
         """The entry nearest to a whole number. It has no derivative."""
         if isinstance(index, Node):
@@ -46,21 +52,6 @@ class Table:
         entry = entries[casadi.fmin(casadi.fmax(index, 0), len(self.values) - 1)]
         options = {"never_inline": True, "is_diff_in": [False], "is_diff_out": [False]}
         return casadi.Function(self.name, [index], [entry], options)
-
-
-def lookups(function: Any) -> dict[int, Table]:
-    """The instructions of a lowered function that read a table, by their numbers."""
-    tables = {f.name(): _table_in(f) for f in function.find_functions()}
-    count = function.n_instructions() if tables else 0
-    calls = [k for k in range(count) if function.instruction_id(k) == casadi.OP_CALL]
-    instructions = function.instructions_sx() if calls else None
-    return {k: tables[instructions[k].which_function().name()] for k in calls}  # type: ignore[index]
-
-
-def _table_in(function: Any) -> Table:
-    steps = (function.instruction_MX(k) for k in range(function.n_instructions()))
-    constants = (step.to_DM().full().ravel() for step in steps if step.is_constant())
-    return Table(function.name(), max(constants, key=len))
 
 
 def clamp(index: Scalar, last: int) -> Scalar:

@@ -16,6 +16,7 @@ _NATIVE = frozenset(
     {
         *("symbol", "add", "sub", "mul", "div", "neg", "exp", "expm1", "log", "log1p", "erf"),
         *("sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "asinh", "atanh"),
+        *("product", "part"),
     }
 )
 # The most products for each order of derivative that is attached. All are built in advance,
@@ -57,7 +58,7 @@ def _function(
 ) -> Any:
     nodes = g.reachable(x for matrix in outputs for x in matrix.entries.values())
     arguments, results = emit(inputs, outputs)
-    if all(node.op in _NATIVE for node in nodes):
+    if all(map(_is_native, nodes)):
         return casadi.Function(name, arguments, results, input_names, output_names)
     options: dict[str, Any] = _SEALED | {"enable_jacobian": False}
     try:
@@ -73,12 +74,16 @@ def _function(
                 order=order + 1,
             )
             options = _SEALED | {"custom_jacobian": derivative, "jac_penalty": 0}
-            if any(node.op == "custom" for node in nodes):
+            if any(node.op in ("custom", "loop") for node in nodes):
                 results = _with_dependencies(arguments, results, derivative)
     except LoweringError as error:
         if order == 0 and not isinstance(error, TooLargeError):
             raise
     return casadi.Function(name, arguments, results, input_names, output_names, options)
+
+
+def _is_native(node: g.Node) -> bool:
+    return all(map(_is_native, node.payload.body)) if node.op == "loop" else node.op in _NATIVE
 
 
 def _blocks(inputs: Sequence[Matrix], outputs: Sequence[Matrix], limit: int) -> list[Matrix]:

@@ -4,7 +4,6 @@ from ._c._check import (
     expect_actions as expect_actions,
 )
 from ._c._emit import Code as Code, emit as emit
-from ._c._program import Program as Program
 from ._c._trace import trace as trace
 from ._export import Export as Export, export as export, quantize as quantize
 from ._find import Function as Function, find_function as find_function, find_policy as find_policy

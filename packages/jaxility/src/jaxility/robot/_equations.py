@@ -24,9 +24,11 @@ class Equations:
     def evaluate(self, first: Array, inputs: Array) -> tuple[Array, Array]:
         """The function and its Jacobian, for each row of its first two arguments."""
         count, arguments = len(first), (first.T, inputs.T, self.parameters)
-        values = self.lowered.function.map(count)(*arguments).full().T
-        slopes = self.lowered.jacobian.map(count)(*arguments).full()
-        return values, slopes.reshape(len(slopes), count, -1).swapaxes(0, 1)
+        values, slopes = (  # with one copy of the parameters for all the rows
+            function.map(count, [False, False, True], [False])(*arguments).full()
+            for function in (self.lowered.function, self.lowered.jacobian)
+        )
+        return values.T, slopes.reshape(len(slopes), count, -1).swapaxes(0, 1)
 
     def motion(self, points: Array) -> tuple[Array, Array]:
         """The state's rate, and its slopes by the state."""

@@ -43,6 +43,12 @@ def _step_budget(given: object) -> tuple[int | None, int | None]:
     return iterations, qp_iterations
 
 
+def _shared_params(given: object) -> tuple[str, ...]:
+    if not isinstance(given, list | tuple) or not all(isinstance(name, str) for name in given):
+        raise JaxilityError(f"shared_params must be a list of parameters' names; got {given!r}")
+    return tuple(given)
+
+
 class Options(BaseModel, frozen=True):
     """Arrays are checked later, against the robot's sizes. `None` is for a template to fill."""
 
@@ -69,6 +75,7 @@ class Options(BaseModel, frozen=True):
     costs: Annotated[dict[str, Any], PlainValidator(partial(named, (Cost, Objective)))] = {}
     constraints: Annotated[dict[str, Any], PlainValidator(partial(named, (Constraint,)))] = {}
     params: Annotated[dict[str, Any], PlainValidator(checks.named_arrays)] = {}
+    shared_params: Annotated[tuple[str, ...] | None, PlainValidator(_shared_params)] = None
 
     @classmethod
     def read(cls, robot: Robot, template: str, given: Mapping[str, Any]) -> Self:

@@ -1,15 +1,15 @@
 """TrackingMPC, which every other template is built on, and LQR."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-from jaxility._base import Array, JaxilityError, checks, warn
+from jaxility._base import Array, JaxilityError, checks, unknown, warn
 from jaxility._problem import RATE_COST, CostTerm, Following, Grid, Method, Problem, is_finite_at
-from jaxility.lowering import lower
+from jaxility.lowering import Lowered, lower
 from jaxility.robot import (
     ArticulatedRobot,
     Region,
@@ -23,6 +23,8 @@ from jaxility.templates._stages import StageValues
 from jaxility.templates._terms import Objective, make_terms, targets_of
 
 SAFEGUARDED_ITERATIONS = 30
+LEAST_SHARED = 1024
+"""Entries in all. Fewer cost little to keep for each stage, as a time-varying model's must be."""
 
 type Follower = Callable[[Any], Any]
 """A setting as a JAX function of `x_ref`."""
@@ -129,6 +131,7 @@ def tracking(
         grid=grid,
         method=method,
         parameters=parameters,
+        shared_parameters=_shared(options, parameters, targets or {}, dynamics, terms),
         dynamics=dynamics,
         integrator=integrator,
         stage_substeps=stage_substeps,
@@ -187,6 +190,31 @@ def _parameters(robot: Robot, options: Options) -> dict[str, Array]:
     joined("cost", options.costs, {RATE_COST: None})
     parameters = joined("parameter", robot.params or {}, options.params)
     return joined("parameter", parameters, checks.named_arrays(targets_of(options.costs)))
+
+
+def _shared(
+    options: Options,
+    parameters: Mapping[str, Array],
+    targets: Collection[str],
+    dynamics: Lowered,
+    terms: Lowered | None,
+) -> tuple[str, ...]:
+    """Those named, or else those that hold a network's matrices."""
+    if (named := options.shared_params) is not None:
+        for name in named:
+            if name not in parameters:
+                raise unknown("parameter", name, parameters)
+            if name in targets:
+                raise JaxilityError(
+                    f"{name!r} follows x_ref stage by stage, so it cannot be shared"
+                )
+        return tuple(name for name in parameters if name in named)
+    marks = np.zeros(checks.flatten(parameters).size, bool)
+    for own in (dynamics.in_matrices[2], *(terms.in_matrices[3:4] if terms else ())):
+        marks[: len(own)] |= own
+    found = [n for n, own in checks.unflatten(marks, parameters).items() if own.any()]
+    found = [name for name in found if name not in targets]
+    return tuple(found) if sum(parameters[name].size for name in found) >= LEAST_SHARED else ()
 
 
 def _holding_input(robot: Robot, x: Array) -> Array:

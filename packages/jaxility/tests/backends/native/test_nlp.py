@@ -18,6 +18,7 @@ class Pendulum:
         nlp = dict.fromkeys(
             ["INDEFINITE", "WEIGHTS_BY_LANE", "DISCRETE", "LINEARISED", "SAFEGUARDED", "SCRATCH"], 0
         )
+        nlp |= {"SHARED_PARAMETERS": 0}
         nlp |= dict.fromkeys(["NP", "MODEL_PARAMETERS", "NONLINEAR", "LOOPED_CHAIN"], 1)
         nlp |= {"MODEL_STATES": 2, "SAMPLE_TIME": DT, "SUBSTEPS": SUBSTEPS, "CHAIN_BLOCK": 3}
         nlp |= {"NON_UNIFORM": 0, "MOST_SUBSTEPS": SUBSTEPS, "SLOPES": 4}

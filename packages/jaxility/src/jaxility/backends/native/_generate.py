@@ -8,19 +8,20 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from jaxility._base import checks
 from jaxility._codegen import Implementation, braced, literal, read_sources
 from jaxility._problem import Problem
 from jaxility.backends._settings import settings_files
 from jaxility.backends.native._blocks import MOST_UNROLLED, blocks, registers
+from jaxility.backends.native._constants import Constants
 from jaxility.backends.native._dynamics import add_dynamics
-from jaxility.backends.native._expressions import c_function, c_tables
+from jaxility.backends.native._expressions import c_function
 from jaxility.backends.native._functions import add_terms
 from jaxility.backends.native._specialisation import ALWAYS_ONE, ALWAYS_ZERO, Reals, Specialisation
 from jaxility.backends.native._work import TOP_RUNG, most_work, qp_limits
 from jaxility.targets import Target
 
-_HEAD = '/* Generated. */\n#include "kernels/elementary.h"\n#include "nlp/model.h"\n\n'
+_INCLUDES = "kernels/elementary.h", "kernels/products.h", "nlp/model.h"
+_HEAD = "/* Generated. */\n" + "".join(f'#include "{name}"\n' for name in _INCLUDES) + "\n"
 
 
 def generate(problem: Problem, precision: str, target: Target) -> Implementation:
@@ -39,7 +40,12 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     special.qp |= blocks(structure, lanes, registers(target, precision), unrolled=target.vector_bytes < 32)
     add_terms(special, problem, slots, padded)
 
-    compiled = {name: c_function(f"ctl_model_{name}", f) for name, f in special.functions.items()}
+    constants, shared = Constants(), problem.shared_entries
+    compiled = {
+        name: c_function(f"ctl_model_{name}", function, constants, shared)
+        for name, function in special.functions.items()
+    }
+    in_dynamics = shared[: problem.dynamics.function.numel_in(2)]
     tolerance = problem.method.tolerance or (1e-3 if precision == "float32" else 1e-6)
     # Capped, so that the dual method's time and memory stay linear in the horizon.
     most_active = _padded(min(2 * problem.grid.horizon * nu, 32 + 8 * nu), lanes)
@@ -59,8 +65,10 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     }
     special.nlp |= {
         "MODEL_STATES": problem.nx,
-        "NP": checks.flatten(problem.parameters).size,
-        "MODEL_PARAMETERS": problem.dynamics.function.numel_in(2),
+        "NP": (~shared).sum(),
+        "MODEL_PARAMETERS": (~in_dynamics).sum(),
+        "SHARED_PARAMETERS": shared.sum(),
+        "SHARED_MODEL_PARAMETERS": in_dynamics.sum(),
         "SAMPLE_TIME": literal(problem.grid.dt),
         "ITERATIONS": problem.method.iterations,
         "SQP_TOLERANCE": f"((real){literal(tolerance)})",
@@ -79,11 +87,10 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
             f"{floor}/{name}": text for name, text in sources.items() if _is_used(name, special)
         }
     files |= settings_files(problem, precision)
-    model, functions = {n: text for n, (text, _) in compiled.items()}, [*special.functions.values()]
+    model = {name: text for name, (text, _) in compiled.items()}
     if problem.following.function is not None:
-        model["followers"] = _followers(problem.following.function)
-        functions.append(problem.following.function)
-    declarations, tables = c_tables(functions)
+        model["followers"] = _followers(problem.following.function, constants)
+    declarations, tables = constants.declarations(), constants.definitions()
     model |= {"tables": tables} if tables else {}
     files |= {f"model_{name}.c": _HEAD + declarations + text for name, text in model.items()}
     alignment, work = max(lanes * real, 8), most_work(problem, most_active)
@@ -117,11 +124,11 @@ def _in_one_folder(files: Mapping[str, str]) -> dict[str, str]:
     return {flat[name]: moved(name) for name in files}
 
 
-def _followers(function: ca.Function) -> str:
+def _followers(function: ca.Function, constants: Constants) -> str:
     """It runs in the setter, for one stage, so every lane computes the same."""
     (x,), count = function.sx_in(), function.numel_out(0)
     named = ca.Function("followers", [x], [ca.densify(function(x))], ["x"], ["out"])
-    text, scratch = c_function("ctl_model_followers_in_lanes", named)
+    text, scratch = c_function("ctl_model_followers_in_lanes", named, constants)
     return f"""{text}
 void ctl_model_followers(const real *x_ref, real *followers) {{
     vec x[MODEL_STATES], out[{count}], scratch[{scratch + 1}];

@@ -1,4 +1,4 @@
-"""Calls are inlined, loops are unrolled, and branches are all computed."""
+"""Calls are inlined, loops are unrolled unless they are long, and branches are all computed."""
 
 from collections.abc import Sequence
 
@@ -10,6 +10,7 @@ from jaxility.lowering._evaluate import EQUATION_WORK, Operation, blank, each
 from jaxility.lowering._graph import Array, Node, Scalar
 from jaxility.lowering._registry import Category, Kink
 from jaxility.lowering._rules.integers import clamped_hits
+from jaxility.lowering._rules.rolled import as_loop
 from jaxility.lowering._rules.shortcuts import shortcut
 from jaxpr_core import Link
 
@@ -22,19 +23,23 @@ def _call(op: Operation, *args: Array) -> list[Array]:
     return shortcut(op, args) or op.enter(body, body.operands(args))
 
 
-@CATEGORY.rule("scan", note="Unrolled.")
+@CATEGORY.rule("scan", note="A long one stays a loop, and a short one is unrolled.")
 def _scan(op: Operation, *args: Array) -> list[Array]:
     (body,) = op.regions
-    length = op.params["length"]
-    consts, carry, xs = (body.operands(args, link) for link in (Link.WHOLE, Link.CARRY, Link.SLICE))
-    ys = [blank(aval.shape) for aval in op.result_types[len(carry) :]]
+    length, order = op.params["length"], slice(None, None, -1 if op.params["reverse"] else 1)
+    consts, first, xs = (body.operands(args, link) for link in (Link.WHOLE, Link.CARRY, Link.SLICE))
+    carry, ys = first, [blank(aval.shape) for aval in op.result_types[len(first) :]]
     op.graph.foresee(length * EQUATION_WORK)
-    for i in op.graph.paced(range(length)[:: -1 if op.params["reverse"] else 1]):
+    for done, i in enumerate(op.graph.paced(range(length)[order])):
         op.graph.charge(EQUATION_WORK)
+        size = len(op.graph)
         results = op.enter(body, [*consts, *carry, *(x[i, ...] for x in xs)])
         carry = results[: len(carry)]
         for y, result in zip(ys, results[len(carry) :], strict=True):
             y[i, ...] = result
+        # The first steps make what the rest reuse, so the third shows what each would add.
+        if done == 2 and (rolled := as_loop(op, order, carry, len(op.graph) - size)):
+            return rolled
     return [*carry, *ys]
 
 

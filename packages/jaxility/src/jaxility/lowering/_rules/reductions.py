@@ -13,6 +13,7 @@ from jaxility.lowering import _graph as g
 from jaxility.lowering._composite import composite, maximum, minimum, select
 from jaxility.lowering._evaluate import Operation, scalars
 from jaxility.lowering._graph import Array, Scalar
+from jaxility.lowering._products import LEAST_WHOLE, argument_of, multiply, whole_matrix
 from jaxility.lowering._registry import Category, Kink
 from jaxility.lowering._rules.elementwise import adder, multiplier, sorts_before
 from jaxility.lowering._rules.integers import bitwise, wrap
@@ -34,6 +35,10 @@ def _rows(x: Array, axes: Sequence[int]) -> list[list[Scalar]]:
 def _from_rows(rows: Sequence[Sequence[Scalar]], shape: Sequence[int], axis: int) -> Array:
     moved = (*shape[:axis], *shape[axis + 1 :], shape[axis])
     return np.moveaxis(scalars(rows).reshape(moved), -1, axis)
+
+
+def _traced(row: Sequence[Scalar]) -> int:
+    return sum(isinstance(x, g.Node) for x in row)
 
 
 def _monoid(name: str, dtype: Any) -> tuple[Callable[..., Scalar], Scalar]:
@@ -59,6 +64,8 @@ def _reduce(op: Operation, x: Array) -> Array:
     combine, identity = _monoid(op.name.removeprefix("reduce_"), op.dtype)
     op.graph.charge(x.size)
     rows = _rows(x, op.params["axes"])
+    if combine is g.add and rows and all(_traced(row) >= LEAST_WHOLE for row in rows):
+        return multiply(op.graph, np.ones((1, len(rows[0]))), scalars(rows)).reshape(op.shape)
     return scalars([functools.reduce(combine, row or [identity]) for row in rows]).reshape(op.shape)
 
 
@@ -210,16 +217,23 @@ def _reduce_window(op: Operation, x: Array) -> Any:
 
 
 def _inner_products(op: Operation, a: list[list[Scalar]], b: list[list[Scalar]]) -> list[Scalar]:
+    if a and b and is_float(op.dtype) and (whole := whole_matrix(scalars(a), scalars(b))):
+        matrix, second = whole
+        if matrix.dtype == object:
+            op.evaluator.in_matrices.update(map(argument_of, matrix.flat))
+        products = multiply(op.graph, matrix, scalars(a if second else b))
+        return list((products if second else products.T).flat)
+    op.graph.charge(sum(map(len, a)) * len(b))
     plus, times = adder(op.dtype), multiplier(op.dtype)
     zero: Scalar = 0.0
     pairs = op.graph.paced(list(itertools.product(a, b)))
     return [functools.reduce(plus, map(times, x, y), zero) for x, y in pairs]
 
 
-@PRODUCTS.rule("dot_general")
+@PRODUCTS.rule("dot_general", note="A large matrix stays whole.")
 def _dot_general(op: Operation, a: Array, b: Array) -> Array:
     (a_summed, b_summed), (a_batch, b_batch) = op.params["dimension_numbers"]
-    op.graph.charge(math.prod(op.shape) * math.prod(a.shape[axis] for axis in a_summed))
+    g.check_arithmetic(math.prod(op.shape) * math.prod(a.shape[axis] for axis in a_summed))
     products = []
     for index in np.ndindex(*(a.shape[axis] for axis in a_batch)):
         sides = []
@@ -238,13 +252,14 @@ def _convolve(op: Operation, x: Array, kernel: Array) -> Any:
     p = op.params
     x_axes, kernel_axes, out_axes = p["dimension_numbers"]
     x, kernel = x.transpose(x_axes), kernel.transpose(kernel_axes)  # to batch, feature, space
-    op.graph.charge(math.prod(op.shape) * math.prod(kernel.shape[1:]))
+    g.check_arithmetic(math.prod(op.shape) * math.prod(kernel.shape[1:]))
     x = pad(x, 0.0, [(0, 0, 0)] * 2 + _padding(p["padding"], p["lhs_dilation"]))
     windows = _windows(x, kernel.shape[2:], p["window_strides"], p["rhs_dilation"])
     features, batches = p["feature_group_count"], p["batch_group_count"]
     groups = np.split(windows, features, 1) if features > 1 else np.split(windows, batches, 0)
     products = []
     for group, filters in zip(groups, np.split(kernel, len(groups)), strict=True):
+        op.graph.charge(group.size)
         patches = _rows(group, [1, *range(x.ndim, windows.ndim)])
         products += _inner_products(op, _rows(filters, range(1, kernel.ndim)), patches)
     axes = [out_axes[1], out_axes[0], *out_axes[2:]]

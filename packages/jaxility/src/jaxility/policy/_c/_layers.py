@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxility.policy._c._program import Value, View, check_size, fresh
+from jaxility.lowering import View, fresh
+from jaxility.policy._c._builder import Value, check_size
 from jaxility.policy._c._rules import Operation, rule
 
 

@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 import jaxpr_core as jc
-from jaxility.lowering import LoweringError, avals
-from jaxility.policy._c._program import Builder, Value, fresh
+from jaxility.lowering import LoweringError, avals, fresh
+from jaxility.policy._c._builder import Builder, Value
 
 
 @dataclass(frozen=True)

@@ -11,17 +11,18 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxpr_core as jc
-from jaxility.lowering import LoweringError, OutOfRangeLog, avals, scope, untraceable
-from jaxility.policy._c import _layers  # noqa: F401 (registers them)
-from jaxility.policy._c._program import (
-    MAX_KERNELS,
-    Builder,
+from jaxility.lowering import (
+    LoweringError,
+    OutOfRangeLog,
     Program,
-    Value,
     View,
-    check_size,
+    avals,
     fresh,
+    scope,
+    untraceable,
 )
+from jaxility.policy._c import _layers  # noqa: F401 (registers them)
+from jaxility.policy._c._builder import MAX_KERNELS, Builder, Value, check_size
 from jaxility.policy._c._rules import RULES, Operation, rule, select
 from jaxpr_core import Link
 

@@ -109,8 +109,13 @@ int ctl_set_state_reference(ctl_workspace *workspace, int stage, const ctl_real 
 int ctl_set_input_reference(ctl_workspace *workspace, int stage, const ctl_real *u_ref);
 
 /* All CTL_NP parameters, at the offsets defined above. They have stages 0 to CTL_HORIZON. A task
- * built without a target follows the state reference, while it is given only its built value. */
+ * built without a target follows the state reference, while it is given only its built value.
+ * A shared parameter, such as a network's weights, has one value for all stages: stage 0 sets it
+ * too, and a later stage is refused if it brings another. */
 int ctl_set_parameters(ctl_workspace *workspace, int stage, const ctl_real *parameters);
+
+/* Likewise, all the entries of the one parameter that starts at this offset. */
+int ctl_set_parameter(ctl_workspace *workspace, int stage, int offset, const ctl_real *values);
 
 /* Symmetric matrices, semidefinite, and R definite if there is no objective. NULL keeps one as it
  * is, except that a terminal weight which has never been given follows the running one.

@@ -69,8 +69,10 @@ void ctl_solver_resting_input(const ctl_workspace *workspace, ctl_real *u);
 
 void ctl_solver_set_state_reference(ctl_workspace *workspace, stages at, const ctl_real *x_ref);
 void ctl_solver_set_input_reference(ctl_workspace *workspace, stages at, const ctl_real *u_ref);
+/* With ANY_SHARED, the values are all of one parameter, and a shared one comes for all stages. */
 void ctl_solver_set_parameters(ctl_workspace *workspace, stages at, const ctl_real *values,
                                int offset, int count);
+const ctl_real *ctl_solver_shared_parameters(const ctl_workspace *workspace, int offset);
 /* At all running stages, or at one stage, one of the BLOCKS weighs `scale` times W. */
 void ctl_solver_set_weight(ctl_workspace *workspace, stages at, int block, const ctl_real *W,
                            ctl_real scale);

@@ -58,28 +58,72 @@ int ctl_set_input_reference(ctl_workspace *workspace, int stage, const ctl_real 
     return CTL_OK;
 }
 
-/* All parameters come at once, so a target counts as given once it differs from the built one. */
-int ctl_set_parameters(ctl_workspace *workspace, int stage, const ctl_real *parameters) {
-    const stages at = among(stage, CTL_HORIZON + 1);
-    if (!takes(workspace, at, parameters, CTL_NP)) {
+/* Whether they agree with each shared parameter, which only the first stage may change. */
+static bool keeps_shared(const ctl_workspace *workspace, stages at, int from, int end,
+                         const ctl_real *values) {
+    bool keeps = true;
+#if ANY_SHARED
+    for (int n = 0; at.first > 0 && n < PARAMETER_ARRAYS; ++n) {
+        const int start = parameter_arrays[n].offset, size = parameter_arrays[n].size;
+        if (parameter_arrays[n].shared && size && from <= start && start < end) {
+            const ctl_real *stored = ctl_solver_shared_parameters(workspace, start);
+            for (int i = 0; i < size; ++i) {
+                keeps &= stored[i] == values[start - from + i];
+            }
+        }
+    }
+#else
+    (void)workspace, (void)at, (void)from, (void)end, (void)values;
+#endif
+    return keeps;
+}
+
+/* Others may come with a target, so it counts as given once it differs from the built one. */
+static bool still_follows(ctl_workspace *workspace, int offset, const ctl_real *values) {
+    bool *follows = front_of(workspace)->following.targets;
+    for (int t = 0; t < TARGETS; ++t) {
+        if (targets[t].offset == offset) {
+            for (int i = 0; i < targets[t].size; ++i) {
+                follows[t] &= values[i] == ctl_default_settings.parameters[offset + i];
+            }
+            return follows[t];
+        }
+    }
+    return false;
+}
+
+/* The whole parameters that lie from `from` to before `end`. */
+static int set_parameters(ctl_workspace *workspace, int stage, int from, int end,
+                          const ctl_real *values) {
+    const stages at = among(stage, CTL_HORIZON + 1), all = {0, CTL_HORIZON + 1};
+    if (!takes(workspace, at, values, end - from) ||
+        !keeps_shared(workspace, at, from, end, values)) {
         return refusal(workspace);
     }
-    following *f = &front_of(workspace)->following;
-    int from = 0;
-    for (int t = 0; t < TARGETS; ++t) {
-        const int start = targets[t].offset, end = start + targets[t].size;
-        for (int i = start; i < end; ++i) {
-            f->targets[t] &= parameters[i] == ctl_default_settings.parameters[i];
+    for (int n = 0; n < PARAMETER_ARRAYS; ++n) {
+        const int start = parameter_arrays[n].offset, size = parameter_arrays[n].size;
+        const bool shared = parameter_arrays[n].shared;
+        if (size && from <= start && start < end && !(shared && at.first > 0) &&
+            !still_follows(workspace, start, &values[start - from])) {
+            ctl_solver_set_parameters(workspace, shared ? all : at, &values[start - from], start,
+                                      size);
         }
-        if (f->targets[t]) {
-            ctl_solver_set_parameters(workspace, at, &parameters[from], from, start - from);
-            from = end;
-        }
-    }
-    if (CTL_NP > 0) {
-        ctl_solver_set_parameters(workspace, at, &parameters[from], from, CTL_NP - from);
     }
     return CTL_OK;
+}
+
+int ctl_set_parameters(ctl_workspace *workspace, int stage, const ctl_real *parameters) {
+    return set_parameters(workspace, stage, 0, CTL_NP, parameters);
+}
+
+int ctl_set_parameter(ctl_workspace *workspace, int stage, int offset, const ctl_real *values) {
+    for (int n = 0; n < PARAMETER_ARRAYS; ++n) {
+        if (parameter_arrays[n].offset == offset && parameter_arrays[n].size) {
+            return set_parameters(workspace, stage, offset, offset + parameter_arrays[n].size,
+                                  values);
+        }
+    }
+    return refusal(workspace);
 }
 
 /* Weights ------------------------------------------------------------------------------------- */

@@ -34,6 +34,10 @@ void ctl_solver_set_parameters(ctl_workspace *workspace, stages at, const double
     store(adapter_of(workspace), at, values, offset, count);
 }
 
+const double *ctl_solver_shared_parameters(const ctl_workspace *workspace, int offset) {
+    return &adapter_of(workspace)->given[0][offset];
+}
+
 void ctl_solver_set_weight(ctl_workspace *workspace, stages at, int block, const double *W,
                            double scale) {
     adapter *a = adapter_of(workspace);

@@ -9,8 +9,33 @@ void ctl_solver_set_input_reference(ctl_workspace *workspace, stages at, const r
     ctl_put_reference(nlp_of(workspace), at.first, at.end, u_ref, U0, NU);
 }
 
+#if ANY_SHARED
+/* Where a parameter lies among those of its kind. */
+static int place_of(int offset, bool *shared) {
+    int sizes[2] = {0}, n = 0;
+    for (; offset >= parameter_arrays[n].offset + parameter_arrays[n].size; ++n) {
+        sizes[parameter_arrays[n].shared] += parameter_arrays[n].size;
+    }
+    *shared = parameter_arrays[n].shared;
+    return sizes[*shared] + offset - parameter_arrays[n].offset;
+}
+
+const real *ctl_solver_shared_parameters(const ctl_workspace *workspace, int offset) {
+    bool shared;
+    return (const real *)nlp_of(workspace)->work.model.scratch + place_of(offset, &shared);
+}
+#endif
+
 void ctl_solver_set_parameters(ctl_workspace *workspace, stages at, const real *values, int offset,
                                int count) {
+#if ANY_SHARED
+    bool shared;
+    offset = place_of(offset, &shared);
+    if (shared) {
+        ctl_put_shared_parameters(nlp_of(workspace), values, offset, count);
+        return;
+    }
+#endif
     ctl_put_parameters(nlp_of(workspace), at.first, at.end, values, offset, count);
 }
 

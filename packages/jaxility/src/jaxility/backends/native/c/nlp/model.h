@@ -1,4 +1,8 @@
-/* What is generated from the problem, with its sizes in config.h. Each lane is another stage. */
+/* What is generated from the problem, with its sizes in config.h. Each lane is another stage.
+ *
+ * `p` holds the NP parameters that each stage has of its own. The SHARED_PARAMETERS, such as a
+ * network's weights, are the first reals of `scratch`. Of each kind, the dynamics read the first.
+ */
 #ifndef MODEL_H
 #define MODEL_H
 

@@ -26,7 +26,8 @@
 #define TERM_OUTPUTS (1 + NH + NX + NU + HESSIAN_ENTRIES + ROW_ENTRIES)
 #define WEIGHT_GROUPS (BY_STAGE ? VECTORS(HORIZON) : 1)
 /* Whether a setting or a state can make the dynamics faster than the substeps were chosen for. */
-#if ITERATIONS > 1 && !IMPLICIT && !LINEARISED && (NONLINEAR || MODEL_PARAMETERS > 0)
+#if ITERATIONS > 1 && !IMPLICIT && !LINEARISED &&                                                  \
+    (NONLINEAR || MODEL_PARAMETERS + SHARED_MODEL_PARAMETERS > 0)
 #define MAY_STIFFEN (SLOPES == 4)
 #else
 #define MAY_STIFFEN 0
@@ -92,12 +93,18 @@ typedef struct {
 
 /* Where the generated functions work, and leave their results. */
 typedef struct {
+#if SHARED_PARAMETERS
+    vec scratch[VECTORS(SHARED_PARAMETERS) + SCRATCH]; /* first, as those outlast the plan */
+#endif
 #if IMPLICIT
     newton_work newton;
 #else
     vec jacobians[STORED_SLOPES * JACOBIAN_ENTRIES + 1];
 #endif
-    vec entries[AB_ENTRIES + 1], scratch[SCRATCH + 1];
+    vec entries[AB_ENTRIES + 1];
+#if !SHARED_PARAMETERS
+    vec scratch[SCRATCH + 1];
+#endif
 #if LOOPED_CHAIN
     vec sensitivities[4][MODEL_STATES][CHAIN_WIDTH];
 #endif
@@ -207,6 +214,7 @@ INLINE real bounded_input(const nlp_solver *nlp, int k, const real *z, int input
 void ctl_init_nlp(nlp_solver *nlp, real feasibility);
 void ctl_put_reference(nlp_solver *nlp, int first, int end, const real *values, int at, int count);
 void ctl_put_parameters(nlp_solver *nlp, int first, int end, const real *values, int at, int count);
+void ctl_put_shared_parameters(nlp_solver *nlp, const real *values, int at, int count);
 void ctl_put_limits(nlp_solver *nlp, int first, int end, const real *lower, const real *upper,
                     int at, int count);
 void ctl_put_penalties(nlp_solver *nlp, const real *l1, const real *l2, int at, int count);

@@ -38,6 +38,19 @@ void ctl_put_parameters(nlp_solver *nlp, int first, int end, const real *values,
     nlp->work.prepared = false;
 }
 
+#if SHARED_PARAMETERS
+void ctl_put_shared_parameters(nlp_solver *nlp, const real *values, int at, int count) {
+    real *stored = (real *)nlp->work.model.scratch + at;
+    const size_t size = (size_t)count * sizeof(real);
+    if (memcmp(stored, values, size) != 0) {
+        memcpy(stored, values, size);
+        nlp->work.model_changed |= at < SHARED_MODEL_PARAMETERS;
+        nlp->work.linearised &= at >= SHARED_MODEL_PARAMETERS;
+        nlp->work.prepared = false;
+    }
+}
+#endif
+
 void ctl_put_limits(nlp_solver *nlp, int first, int end, const real *lower, const real *upper,
                     int at, int count) {
     qp_problem *p = &nlp->qp.problem;

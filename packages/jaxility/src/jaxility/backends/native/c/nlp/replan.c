@@ -121,7 +121,8 @@ static solver_status judge(nlp_solver *nlp, solver_status status, surprise state
 void ctl_forget_plan(nlp_solver *nlp) {
     if (nlp->work.used) {
         ctl_forget_qp(&nlp->qp);
-        memset(&nlp->work, 0, sizeof nlp->work);
+        const size_t kept = SHARED_PARAMETERS * sizeof(real); /* they start the model's scratch */
+        memset((char *)&nlp->work + kept, 0, sizeof nlp->work - kept);
     }
 }
 

@@ -1,4 +1,4 @@
-"""A policy as a list of kernels over float32 buffers, and the builder that makes one.
+"""Builds a policy's kernels, over float32 buffers.
 
 A value is a NumPy array if it is known, a `View` if it lies in memory, or a `Formula` if it is
 elementwise work still to be done. Booleans and small integers are held as floats too.
@@ -9,37 +9,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import blake3
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxility.lowering import LoweringError
-from jaxility.policy._c._loops import Index, nest
+from jaxility.lowering import Buffer, Index, Kernel, LoweringError, Program, View, fresh, nest
 
 MAX_ELEMENTS, MAX_KERNELS = 2**22, 2000
 _DEEPEST_FORMULA = 40
 
-type Floats = NDArray[np.float32]
 type Value = NDArray[Any] | View | Formula
-
-
-@dataclass(frozen=True, eq=False)
-class Buffer:
-    size: int
-    values: Floats | None = None
-    """If it is constant."""
-
-
-@dataclass(frozen=True, eq=False)
-class View:
-    """Each element's place in a buffer, so that reshaping and slicing cost nothing."""
-
-    buffer: Buffer
-    index: Index
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.index.shape
 
 
 @dataclass(eq=False)
@@ -52,58 +30,12 @@ class Formula:
     stored: View | None = None
 
 
-@dataclass(frozen=True, eq=False)
-class Kernel:
-    """What `kind` does with `reads`:
-
-    - "copy": moves its elements.
-    - "map": evaluates `steps`, each a form and its operands' numbers, which count the reads and
-      then the steps.
-    - "dense": multiplies each row of the first by the second, a constant matrix.
-    - any other names a reduction of each row, or of the products of two reads' rows.
-    """
-
-    kind: str
-    writes: View
-    reads: Sequence[View]
-    steps: Sequence[tuple[str, tuple[int, ...]]] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Program:
-    observation: Buffer
-    action: Buffer
-    kernels: Sequence[Kernel]
-
-    @property
-    def weights(self) -> int:
-        buffers = {view.buffer for kernel in self.kernels for view in kernel.reads}
-        return sum(buffer.size for buffer in buffers if buffer.values is not None)
-
-    def digest(self) -> str:
-        """Of every operation and weight. It is the same for every target."""
-        digest, numbers = blake3.blake3(), {self.observation: 0, self.action: 1}
-        for kernel in self.kernels:
-            digest.update(f"{kernel.kind} {list(kernel.steps)}\n".encode())
-            for view in (kernel.writes, *kernel.reads):
-                number, values = numbers.setdefault(view.buffer, len(numbers)), view.buffer.values
-                digest.update(f"{number} {view.shape}\n".encode())
-                digest.update(view.index.astype("<i4").tobytes())
-                digest.update(b"" if values is None else values.astype("<f4").tobytes())
-        return digest.hexdigest()
-
-
 def check_size(shape: Sequence[int]) -> None:
     if math.prod(shape) > MAX_ELEMENTS:
         raise LoweringError(
             f"the policy is too large for plain C: it needs an array of shape {tuple(shape)}, "
             f"past the limit of {MAX_ELEMENTS:,} elements. Export it, and pass its actions in."
         )
-
-
-def fresh(shape: Sequence[int], values: Floats | None = None) -> View:
-    size = math.prod(shape)
-    return View(Buffer(size, values), np.arange(size).reshape(shape))
 
 
 @dataclass
