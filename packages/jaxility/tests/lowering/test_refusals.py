@@ -107,11 +107,10 @@ def test_what_is_refused_on_traced_values_works_on_constants(agree):
         lambda x: jnp.full((900, 900), x[0]) @ jnp.full((900, 900), x[1]),
         lambda x: lax.linalg.lu(jnp.full((500, 500), x[0])),
         lambda x: jnp.sort(jnp.full(10**5, x[0])),
-        lambda x: lax.scan(lambda y, _: (jnp.sin(y), None), x, length=390_000)[0],
-        lambda x: lax.fori_loop(0, 4000, lambda _, y: jnp.sin(y), jnp.repeat(x, 300) * np.r_[:900]),
-        lambda x: (
-            jnp.outer(x[0] + np.r_[:200], np.r_[2:22]) @ (x[1] + np.r_[:8000].reshape(20, -1))
-        ),
+        lambda x: lax.scan(lambda y, _: (jnp.sin(y),) * 2, x, length=390_000)[1],
+        lambda x: lax.fori_loop(0, 10**5, lambda _, y: jnp.sin(y), jnp.repeat(x, 99) * np.r_[:297]),
+        lambda x: jnp.sin(x[0] + np.ones((300, 400))) @ np.ones((400, 400)),
+        lambda x: jnp.tanh(x @ np.ones((3, 2000))) @ np.broadcast_to(1.0, (2000, 2000)),
     ],
 )
 def test_vast_work_is_refused_before_it_is_done(f):

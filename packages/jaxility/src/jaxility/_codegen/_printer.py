@@ -135,7 +135,7 @@ class Printer:
         return f"{name or self.scratch}[{' + '.join(terms).replace('+ -', '- ') or 0}]"
 
     def _first(self, starts: Index, counter: str) -> Place:
-        """Where each pass of the outermost loop starts: by a table, unless they are evenly spaced."""
+        """Where each pass of the outermost loop starts: by a table, unless evenly spaced."""
         if len(steps := set(np.diff(starts).tolist())) <= 1:
             return [int(starts[0]), *(_times(step, counter) for step in steps)]
         name = f"places{len(self.tables)}"

@@ -53,6 +53,7 @@ class Schedule:
         }
         # The controller is told only what is given, so that the rest can go on following.
         self._given_u_ref, self._given_params = scenario.u_ref is not None, list(given)
+        self._shared = problem.shared_parameters
         if problem.following.function is not None:
             self._follow(problem)
         first = self.u_ref[min(samples[0] * scenario.preview, len(self.u_ref) - 1)]
@@ -105,16 +106,21 @@ class Schedule:
         return demand if step else stale
 
     def demands(self) -> Iterator[Demand]:
-        def changed(rows: Array, step: int, stages: slice = slice(None)) -> Array | None:
+        def changed(rows: Array, step: int, stages: slice | None = slice(None)) -> Array | None:
             def seen(k: int) -> Array:
-                if self._previewed is None:
+                if self._previewed is None or stages is None:
                     return np.asarray(rows[k])
                 return np.asarray(rows[np.minimum(k + self._previewed[stages], len(rows) - 1)])
 
             return seen(step) if step == 0 or (seen(step) != seen(step - 1)).any() else None
 
         for step in range(self.steps):
-            params = {name: changed(self.params[name], step) for name in self._given_params}
+            params = {
+                name: changed(
+                    self.params[name], step, None if name in self._shared else slice(None)
+                )
+                for name in self._given_params
+            }
             yield Demand(
                 changed(self.x_ref, step),
                 changed(self.u_ref, step, slice(-1)) if self._given_u_ref else None,

@@ -66,8 +66,8 @@ def _evaluate(
 ) -> tuple[Array, Array]:
     """Each step's errors and constraints, under the references and parameters of these steps."""
 
-    def rows(values: Array) -> Array:
-        return values[np.minimum(settings, len(values) - 1)]
+    def rows(values: Array, steps: slice = slice(None)) -> Array:
+        return values[np.minimum(settings[steps], len(values) - 1)]
 
     x, x_ref, u_ref, terms = x[:-1], rows(schedule.x_ref), rows(schedule.u_ref), problem.terms
     if terms is None:
@@ -80,8 +80,23 @@ def _evaluate(
     if len(u) == 0:
         return np.zeros((0, function.numel_out(0))), np.zeros((0, function.numel_out(1)))
     last_u = np.vstack([schedule.resting, u[:-1]])
-    columns = (rows(values).reshape(len(u), -1) for values in schedule.params.values())
-    p = np.hstack([np.zeros((len(u), 0)), *columns])
-    arguments = x, last_u[:, : problem.memory], u, p, x_ref, u_ref
-    errors, values = function.map(len(u))(*(rows.T for rows in arguments))
-    return errors.full().T, values.full().T.reshape(len(u), function.numel_out(1))
+
+    def some(steps: slice) -> tuple[Array, Array]:
+        count = len(u[steps])
+        columns = (rows(values, steps).reshape(count, -1) for values in schedule.params.values())
+        p = np.hstack([np.zeros((count, 0)), *columns])
+        arguments = (
+            x[steps],
+            last_u[steps, : problem.memory],
+            u[steps],
+            p,
+            x_ref[steps],
+            u_ref[steps],
+        )
+        errors, values = function.map(count)(*(rows.T for rows in arguments))
+        return errors.full().T, values.full().T.reshape(count, function.numel_out(1))
+
+    # So many at a time that their copies of a network's weights stay small.
+    size = 1 + 2**22 // (1 + function.numel_in(3))
+    errors, values = zip(*(some(slice(k, k + size)) for k in range(0, len(u), size)), strict=True)
+    return np.vstack(errors), np.vstack(values)

@@ -74,6 +74,7 @@ def describe_inputs(
         "lacks": [feature for feature in Feature if feature not in setup.backend.features],
         "precision": setup.precision,
         "parameters": _parameters(problem.parameters),
+        "shared_parameters": problem.shared_parameters,
         "operating_point": problem.operating_point,
         "following": problem.following.settings,
         "following_targets": problem.following.targets,

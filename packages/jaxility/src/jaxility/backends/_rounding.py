@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxility._base import Array, checks
 from jaxility._problem import Problem
-from jaxility.lowering import Product, Repetition, Table, calls
+from jaxility.lowering import Callee, Pick, Product, Table, calls
 from jaxility.robot import Collocation
 
 type _Sized = tuple[float, float]
@@ -77,10 +77,12 @@ def _evaluate(function: ca.Function, arguments: Sequence[Sequence[_Sized]]) -> l
     return results
 
 
-def _call(callee: Table | Product | Repetition, operands: Sequence[_Sized]) -> list[_Sized]:
+def _call(callee: Callee, operands: Sequence[_Sized]) -> list[_Sized]:
     values, sizes = np.reshape(operands, (-1, 2)).T
     if isinstance(callee, Table):
         results, terms = np.array([callee.entry(values[0])]), np.zeros(1)
+    elif isinstance(callee, Pick):
+        results, terms = np.array([Table.of(values[1:]).entry(values[0])]), np.zeros(1)
     elif isinstance(callee, Product):
         matrix, end = callee.matrix(values).astype(float), callee.count * callee.depth
         with np.errstate(all="ignore"):

@@ -1,6 +1,6 @@
 from . import coverage as coverage
 from ._build_ocp import build_ocp as build_ocp
-from ._calls import calls as calls
+from ._calls import Callee as Callee, calls as calls
 from ._errors import LoweringError as LoweringError
 from ._hessian import weighted_hessian as weighted_hessian
 from ._loop import Repetition as Repetition
@@ -22,7 +22,7 @@ from ._program import (
     fresh as fresh,
 )
 from ._rolling import schedule as schedule
-from ._tables import Table as Table
+from ._tables import Pick as Pick, Table as Table
 from ._translate import translate as translate
 from ._types import avals as avals
 from ._values import Value as Value, leaves as leaves

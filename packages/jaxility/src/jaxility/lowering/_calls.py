@@ -6,11 +6,11 @@ import casadi
 
 from jaxility.lowering._loop import Repetition
 from jaxility.lowering._products import Product
-from jaxility.lowering._tables import Table
+from jaxility.lowering._tables import Pick, Table
 
-type Callee = Table | Product | Repetition
+type Callee = Table | Pick | Product | Repetition
 
-_KINDS: dict[str, Any] = {"table": Table, "product": Product, "loop": Repetition}
+_KINDS: dict[str, Any] = {"table": Table, "pick": Pick, "product": Product, "loop": Repetition}
 
 
 def calls(function: Any) -> dict[int, Callee]:

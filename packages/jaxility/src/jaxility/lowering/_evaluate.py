@@ -122,8 +122,10 @@ class Evaluator:
         self.kinks = KinkLog()
         self.strays = OutOfRangeLog()
         self.dtypes: set[Any] = set()
-        self.in_matrices: set[Scalar | None] = set()
-        """The symbols that are in a matrix which stays whole."""
+        self.held_whole: set[Scalar | None] = set()
+        """The symbols that are in a matrix or a table which stays whole."""
+        self.fixed: set[Scalar] = set()
+        """Those by which nothing will be differentiated."""
         self.twice = False
         """Whether the derivatives that are taken from now on will be differentiated again."""
         self._memory: dict[tuple[int, object], tuple[object, Any]] = {}

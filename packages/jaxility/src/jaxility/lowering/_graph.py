@@ -21,7 +21,7 @@ MAX_WORK = 20_000_000
 """Of elements visited, which also counts the work that folds away."""
 MAX_ARITHMETIC = 20_000_000
 """Of operations in one evaluation, with a product's multiplications and each step of a loop."""
-BLOCKS = ("product", "loop")
+BLOCKS = ("product", "loop", "pick")
 """The operations with many results. Result `i` is a `part` node with payload `i`."""
 
 type Scalar = Node | float

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import casadi
-import jax
 
 from jaxility.lowering import _graph as g
 from jaxility.lowering._emit import Matrix, emit, without_zeros
@@ -22,10 +21,9 @@ def weighted_hessian(
     """An SX function of `f`'s arguments and a weight for each of its results: the lower triangle of
     the weighted sum's Hessian by the first `differentiate` arguments. An `optional` result may
     be NaN where its weight is zero."""
-    traced = trace(f, args)
+    traced = trace(f, args, differentiate)
     traced.evaluator.twice = True
-    results = flatten(traced.outputs)
-    variables = flatten(traced.inputs[: len(jax.tree.leaves(args[:differentiate]))])
+    results, variables = flatten(traced.outputs), traced.variables
     with scope(traced.x64):
         weights = [traced.evaluator.graph.symbol() for _ in results]
         terms = (

@@ -18,7 +18,7 @@ from jaxility.lowering import _rules  # noqa: F401 (registers them)
 from jaxility.lowering._emit import Matrix, emit, without_zeros
 from jaxility.lowering._errors import LoweringError
 from jaxility.lowering._evaluate import Evaluator, flatten, scalars, typed
-from jaxility.lowering._graph import Array
+from jaxility.lowering._graph import Array, Node
 from jaxility.lowering._jacobian import jacobian
 from jaxility.lowering._nonsmooth import NonSmooth
 from jaxility.lowering._types import avals, epsilon, is_float
@@ -37,8 +37,8 @@ class Lowered:
     """False if the function traces only in float32."""
     epsilon: float
     """Of the coarsest float type that JAX computes the function with."""
-    in_matrices: tuple[NDArray[np.bool_], ...]
-    """For each input, which of its entries are in a matrix that stays whole."""
+    held_whole: tuple[NDArray[np.bool_], ...]
+    """For each input, which of its entries are in a matrix or a table that stays whole."""
 
 
 @dataclass(frozen=True)
@@ -47,6 +47,8 @@ class Traced:
 
     inputs: list[Array]
     outputs: list[Array]
+    variables: list[Node]
+    """The entries of the inputs that are to be differentiated by."""
     nonsmooth: tuple[NonSmooth, ...]
     x64: bool
     evaluator: Evaluator
@@ -54,15 +56,14 @@ class Traced:
 
 def lower(f: Callable[..., Any], *args: Any, differentiate: int | None = None) -> Lowered:
     """Lower `f`, with its Jacobian by the first `differentiate` arguments (by default, all)."""
-    traced = trace(f, args)
-    varied = traced.inputs[: len(jax.tree.leaves(args[:differentiate]))]
-    rows, columns = flatten(traced.outputs), flatten(varied)
+    traced = trace(f, args, differentiate)
+    rows, columns = flatten(traced.outputs), traced.variables
     with scope(traced.x64):
         matrix = without_zeros((len(rows), len(columns)), jacobian(rows, columns))
         inputs = [Matrix.of(x) for x in traced.inputs]
         arguments, results = emit(inputs, [*map(Matrix.of, traced.outputs), matrix])
     floats = [d for d in traced.evaluator.dtypes if d is not None and is_float(d)]
-    matrices = traced.evaluator.in_matrices
+    whole = traced.evaluator.held_whole
     return Lowered(
         in_jax=f,
         function=casadi.Function("f", arguments, results[:-1]),
@@ -70,7 +71,7 @@ def lower(f: Callable[..., Any], *args: Any, differentiate: int | None = None) -
         nonsmooth=traced.nonsmooth,
         x64=traced.x64,
         epsilon=max(map(epsilon, [_float(traced.x64), *floats])),
-        in_matrices=tuple(np.array([x in matrices for x in a.flat], bool) for a in traced.inputs),
+        held_whole=tuple(np.array([x in whole for x in a.flat], bool) for a in traced.inputs),
     )
 
 
@@ -88,7 +89,7 @@ def scope(x64: bool) -> Iterator[None]:
         yield
 
 
-def trace(f: Callable[..., Any], args: Sequence[Any]) -> Traced:
+def trace(f: Callable[..., Any], args: Sequence[Any], differentiate: int | None = None) -> Traced:
     if not callable(f):
         raise LoweringError(f"expected a function to lower; got {type(f).__name__}")
     jaxpr, x64 = _jaxpr(f, args)
@@ -107,11 +108,14 @@ def trace(f: Callable[..., Any], args: Sequence[Any]) -> Traced:
             symbols = scalars([evaluator.graph.symbol() for _ in range(aval.size)])
             inputs.append(symbols.reshape(aval.shape))
             operands.append(typed(inputs[-1], aval.dtype))
+        varied = len(jax.tree.leaves(args[:differentiate]))
+        evaluator.fixed.update(flatten(inputs[varied:]))
         outputs = evaluator.run(program, operands)
         for atom in program.outputs:
             evaluator.admit(atom.aval)
     evaluator.strays.warn()
-    return Traced(inputs, outputs, evaluator.kinks.behind(flatten(outputs)), x64, evaluator)
+    nonsmooth = evaluator.kinks.behind(flatten(outputs))
+    return Traced(inputs, outputs, flatten(inputs[:varied]), nonsmooth, x64, evaluator)
 
 
 def _float(x64: bool) -> Any:

@@ -23,7 +23,20 @@ from jaxility.lowering._graph import (
     total,
 )
 
-_FLAT = ("lt", "le", "eq", "not", "and", "or", "floor", "sign", "frozen", "tangent", "lookup")
+_FLAT = (
+    "lt",
+    "le",
+    "eq",
+    "not",
+    "and",
+    "or",
+    "floor",
+    "sign",
+    "frozen",
+    "tangent",
+    "lookup",
+    "pick",
+)
 
 
 def sloped(node: Node) -> Sequence[int]:

@@ -48,6 +48,7 @@ class Kernel:
     - "map": evaluates `steps`, each a form and its operands' numbers, which count the reads and
       then the steps.
     - "dense": multiplies each row of the first by the second, a matrix.
+    - "pick": takes the element of the second that the first numbers.
     - "loop": runs `body` for each row of the second, from the carry in the first. The body's
       argument is the carry and that row, and its result the next carry and what it yields. The last
       carry is written, and then each step's yield. Any further reads are what the body captures.

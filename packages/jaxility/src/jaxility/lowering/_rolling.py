@@ -15,6 +15,7 @@ from jaxility.lowering._loop import Repetition
 from jaxility.lowering._nest import nest
 from jaxility.lowering._products import Product
 from jaxility.lowering._program import Buffer, Kernel, Program, View, fresh
+from jaxility.lowering._tables import Pick
 from jaxility.lowering._values import Cell, Value, leaves, read
 
 LEAST_ROLLED = 32
@@ -25,13 +26,13 @@ _DEEPEST_FORMULA = 40
 def schedule(
     function: Any, inputs: Sequence[Sequence[Value]], outputs: Sequence[Cell]
 ) -> list[Value | Kernel]:
-    """The scalars and kernels of an SX function. Without a product or a loop, it is all scalars."""
+    """The scalars and kernels of an SX function. With nothing whole, it is all scalars."""
     values = read(function, inputs, outputs)
     return _Roller(values).steps if any(map(_is_block, values)) else [*values]
 
 
 def _is_block(value: Value) -> bool:
-    return isinstance(value.op, Product | Repetition)
+    return isinstance(value.op, Pick | Product | Repetition)
 
 
 class _Roller:
@@ -54,6 +55,8 @@ class _Roller:
                 self._product(first, first.op)
             elif isinstance(first.op, Repetition):
                 self._loop(first, first.op)
+            elif isinstance(first.op, Pick):
+                self._pick(first)
             elif len(members) < LEAST_ROLLED:
                 self.steps += members
             elif kind not in self._fused:
@@ -152,9 +155,7 @@ class _Roller:
         if product.constant is not None:
             matrix = fresh([rows * depth], product.constant.ravel())
         else:
-            found = self._in_place(entries)
-            strided = found and _is_strided(found.index.reshape(rows, depth))
-            matrix = found if found and strided else self._filled(entries)
+            matrix = self._strided(entries, rows, depth)
         reads = [
             View(vectors.buffer, vectors.index.reshape(count, depth)),
             View(matrix.buffer, matrix.index.reshape(rows, depth).T),
@@ -190,6 +191,17 @@ class _Roller:
         )
         writes = View(value.cell[0], np.arange(value.cell[0].size))
         self.steps.append(Kernel("loop", writes, reads, body=Program(argument, result, steps)))
+
+    def _pick(self, value: Value) -> None:
+        assert value.cell
+        index, *entries = value.operands
+        reads = [self._filled([index]), self._strided(entries, len(entries))]
+        self.steps.append(Kernel("pick", View(value.cell[0], np.arange(1)), reads))
+
+    def _strided(self, values: Sequence[Value], *shape: int) -> View:
+        """Evenly spaced along each axis of that shape."""
+        found = self._in_place(values)
+        return found if found and _is_strided(found.index.reshape(shape)) else self._filled(values)
 
     def _in_order(self, values: Sequence[Value]) -> View:
         found = self._in_place(values) if values else None

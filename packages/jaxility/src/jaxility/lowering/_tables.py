@@ -1,4 +1,4 @@
-"""Constant tables, read at a traced index in a time that does not grow with their length."""
+"""Tables of constants or of parameters, read at a traced index in a time that does not grow with their length."""
 
 import functools
 import hashlib
@@ -17,6 +17,8 @@ from jaxility.lowering._graph import Array, Node, Scalar
 
 MOST_CHOICES = 8
 """Among this many entries, a choice is as quick as a lookup, and folds with what it feeds."""
+LEAST_PICKED = 32
+"""Entries in a table of parameters that is not read by choosing among them."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,34 @@ class Table:
         entry = entries[casadi.fmin(casadi.fmax(index, 0), len(self.values) - 1)]
         options = {"never_inline": True, "is_diff_in": [False], "is_diff_out": [False]}
         return casadi.Function(self.name, [index], [entry], options)
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The entry of a table that is not constant. The operands are the index, and then the table."""
+
+    size: int
+    cost = 1
+
+    @staticmethod
+    def behind(function: Any) -> "Pick":
+        return Pick(function.numel_in(1))
+
+    @property
+    def name(self) -> str:
+        return f"pick_{self.size}"
+
+    @property
+    def function(self) -> Any:
+        index, entries = casadi.MX.sym("index"), casadi.MX.sym("entries", self.size)
+        entry = entries[casadi.fmin(casadi.fmax(index, 0), self.size - 1)]
+        options = {"never_inline": True, "is_diff_in": [False, False], "is_diff_out": [False]}
+        return casadi.Function(self.name, [index, entries], [entry], options)
+
+
+def pick(graph: g.Graph, entries: Array, index: Scalar) -> Scalar:
+    """Like `Table.at`, of entries that have no derivative."""
+    return graph.node("part", (graph.block("pick", (index, *entries.flat), Pick(entries.size)),), 0)
 
 
 def clamp(index: Scalar, last: int) -> Scalar:

@@ -216,6 +216,8 @@ class ProblemRecord(System):
     """The settings that follow another at run time, until they are given."""
     following_targets: tuple[str, ...] = ()
     """The parameters that follow `x_ref` likewise."""
+    shared_parameters: tuple[str, ...] = ()
+    """Those that have one value for all stages."""
     time_steps: Vector = ()
     """Empty in a build that is older than grids, whose stages each last `dt`."""
     stage_substeps: tuple[int, ...] = ()

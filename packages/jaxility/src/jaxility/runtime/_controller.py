@@ -70,7 +70,7 @@ class Controller:
         state, u = self._vector("x", x, self._problem.nx), self._empty(self._problem.nu)
         offer, reason = None if action is None else self._offer(action, action_age), None
         with self._lock:
-            self._apply(self._settings.change(x_ref, u_ref, params))
+            self._apply(self._settings.change_each(x_ref, u_ref, params))
             if offer:
                 self._c.call("set_action", *offer)
             status = self._c.call("step", state, u)

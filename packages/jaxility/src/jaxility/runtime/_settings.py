@@ -1,6 +1,7 @@
 """References and parameters from a user, as calls to the C interface's setters."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from jaxility._base import Array, JaxilityError, checks, unknown
 from jaxility.manifest import Manifest, System
 from jaxility.runtime._library import ALL_STAGES
+from jaxility.runtime._tuning import Call
 
 
 class Setting(NamedTuple):
@@ -50,6 +52,19 @@ class Settings:
             for stage, row in enumerate(np.atleast_2d(values))
         ]
 
+    def change_each(self, x_ref: object, u_ref: object, params: object) -> Sequence[Call]:
+        """The same, but beside a network's weights each parameter is set by itself."""
+        if params is None or not self._problem.shared_parameters:
+            return self.change(x_ref, u_ref, params)
+        starts = accumulate((value.size for value in self._defaults.values()), initial=0)
+        offsets = dict(zip(self._defaults, starts, strict=False))
+        return [
+            ("set_parameter", stage if len(rows) > 1 else ALL_STAGES, offsets[name], row)
+            for name, rows in self._by_stage(params).items()
+            for stage, row in enumerate(self.reals("params", rows))
+            if row.size
+        ] + list[Call](self.change(x_ref, u_ref, None))
+
     def guess(self, x: object, u: object) -> list[NDArray[Any] | None]:
         if x is None and u is None:
             raise JaxilityError("a guess needs x, u or both")
@@ -73,6 +88,12 @@ class Settings:
             if name not in self._defaults:
                 raise unknown("parameter", name, self._defaults)
             shape, value = self._defaults[name].shape, checks.array(f"parameter {name!r}", given)
+            if name in self._problem.shared_parameters and value.shape != shape:
+                raise JaxilityError(
+                    f"parameter {name!r} has one value for all stages, so it must have shape "
+                    f"{shape}; got shape {value.shape}. For one value per stage, build with a list "
+                    "in the option shared_params that leaves it out."
+                )
             if value.shape not in (shape, (stages, *shape)):
                 raise JaxilityError(
                     f"parameter {name!r} must have shape {shape}, or {(stages, *shape)} for one "

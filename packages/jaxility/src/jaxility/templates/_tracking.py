@@ -23,6 +23,7 @@ from jaxility.templates._stages import StageValues
 from jaxility.templates._terms import Objective, make_terms, targets_of
 
 SAFEGUARDED_ITERATIONS = 30
+MAX_PARAMETERS = 300_000
 LEAST_SHARED = 1024
 """Entries in all. Fewer cost little to keep for each stage, as a time-varying model's must be."""
 
@@ -189,7 +190,13 @@ def _parameters(robot: Robot, options: Options) -> dict[str, Array]:
     """The robot's, the options', and then the costs' targets."""
     joined("cost", options.costs, {RATE_COST: None})
     parameters = joined("parameter", robot.params or {}, options.params)
-    return joined("parameter", parameters, checks.named_arrays(targets_of(options.costs)))
+    parameters = joined("parameter", parameters, checks.named_arrays(targets_of(options.costs)))
+    if (count := checks.flatten(parameters).size) > MAX_PARAMETERS:
+        raise JaxilityError(
+            f"the parameters have {count:,} entries in all, past the limit of {MAX_PARAMETERS:,}. "
+            "Close over those that need not change at run time."
+        )
+    return parameters
 
 
 def _shared(
@@ -199,7 +206,7 @@ def _shared(
     dynamics: Lowered,
     terms: Lowered | None,
 ) -> tuple[str, ...]:
-    """Those named, or else those that hold a network's matrices."""
+    """Those named, or else those that hold a network's matrices or a long table."""
     if (named := options.shared_params) is not None:
         for name in named:
             if name not in parameters:
@@ -210,7 +217,7 @@ def _shared(
                 )
         return tuple(name for name in parameters if name in named)
     marks = np.zeros(checks.flatten(parameters).size, bool)
-    for own in (dynamics.in_matrices[2], *(terms.in_matrices[3:4] if terms else ())):
+    for own in (dynamics.held_whole[2], *(terms.held_whole[3:4] if terms else ())):
         marks[: len(own)] |= own
     found = [n for n, own in checks.unflatten(marks, parameters).items() if own.any()]
     found = [name for name in found if name not in targets]

@@ -81,11 +81,14 @@ int sines(const double *angles, int count, double *sine, double *cosine) {
     return 0;
 }
 
-int exponentials(double *x, int count) {
+int elementary(int which, double *x, int count) {
     for (int i = 0; i < count; i += LANES) {
         real lanes[LANES];
         in(lanes, &x[i], LANES);
-        store(lanes, exponential(load(lanes)));
+        const vec v = load(lanes);
+        const vec all[] = {exponential(v), exponential_less_one(v), hyperbolic_tangent(v),
+                           logarithm(v), logarithm_of_one_plus(v)};
+        store(lanes, all[which]);
         out(&x[i], lanes, LANES);
     }
     return 0;

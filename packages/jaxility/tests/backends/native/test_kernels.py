@@ -68,15 +68,23 @@ def test_sine_and_cosine_are_within_rounding(build, reach):
     np.testing.assert_allclose(found, expected, atol=2 * np.finfo(precision).eps, rtol=0)
 
 
-@pytest.mark.parametrize("reach", [1, 85, 699, 2000])
-def test_the_exponential_is_within_rounding(build, reach):
+@pytest.mark.parametrize(
+    ("which", "f"), list(enumerate([np.exp, np.expm1, np.tanh, np.log, np.log1p]))
+)
+def test_the_exponential_and_its_kin_are_within_rounding(build, which, f):
     c, precision = build
-    x = np.random.default_rng(4).uniform(-reach, reach, 800).astype(precision).astype(float)
-    x[:3] = np.nan, np.inf, -np.inf
-    with np.errstate(over="ignore"):
-        expected, limits = np.exp(x).astype(precision), np.finfo(precision)
-    c("exponentials", x, 800)
-    np.testing.assert_allclose(x, expected, rtol=2 * limits.eps, atol=limits.tiny)
+    rng, limits = np.random.default_rng(4), np.finfo(precision)
+    signed = [rng.uniform(-reach, reach, 800) for reach in (1e-12, 0.01, 1, 25, 85, 699, 2000)]
+    positive = [rng.uniform(0.6, 1.5, 800), np.geomspace(1e-45, 1e38, 800)]
+    special = np.repeat([np.nan, np.inf, -np.inf, 0, 1, -1], 8)
+    x = np.concatenate([*signed, *positive, special, rng.permutation(special)])
+    x = x.astype(precision).astype(float)
+    with np.errstate(all="ignore"):
+        expected = f(x).astype(precision)
+    c("elementary", which, x, len(x))
+    np.testing.assert_allclose(
+        x, expected, rtol=(2 if f is np.exp else 3) * limits.eps, atol=limits.tiny
+    )
 
 
 def test_each_lane_pivots_for_itself_and_a_singular_one_spoils_no_other(build):

@@ -1,4 +1,4 @@
-"""A CasADi function as C over vectors: straight-line code, between the kernels of any layers and loops."""
+"""A CasADi function as C over vectors: straight-line code, around any kernels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -110,7 +110,7 @@ class _ModelPrinter(Printer):
 
     def value(self, view: View, place: Place) -> str:
         if (values := view.buffer.values) is not None and len(values) == 1:
-            return _constant(values[0])
+            return _constant(float(values[0]))
         return f"splat({self.at(view, place)})" if view.buffer.shared else self.at(view, place)
 
     def body(self, program: Program) -> list[str]:
@@ -162,6 +162,8 @@ class _ModelPrinter(Printer):
     def _kernel(self, kernel: Kernel) -> list[str]:
         if kernel.kind == "dense":
             return self._dense(kernel)
+        if kernel.kind == "pick":
+            return self._pick(kernel)
         kernel = replace(kernel, reads=[self._constants.find(view) for view in kernel.reads])
         if kernel.kind == "copy":
             return self.copy(kernel.writes, *kernel.reads)
@@ -190,6 +192,13 @@ class _ModelPrinter(Printer):
         by_lane = "false" if matrix.buffer.shared else "true"
         layout = f"(const real *)&{first}, {rows}, {depth}, {down}, {across}, {by_lane}"
         return [f"multiply(&{y}, (matrix){{{layout}}}, &{x}, {count});"]
+
+    def _pick(self, kernel: Kernel) -> list[str]:
+        table = kernel.reads[1]
+        y, index, first = (self.at(v, [int(v.index[0])]) for v in (kernel.writes, *kernel.reads))
+        step, by_lane = table.index[1] - table.index[0], str(not table.buffer.shared).lower()
+        layout = f"(const real *)&{first}, {table.index.size}, {step}, {by_lane}"
+        return [f"{y} = pick({layout}, {index});"]
 
     def _in_parts(self, statements: Sequence[_Statement]) -> list[list[str]]:
         """A value that a later part needs waits in a slot of the scratch."""

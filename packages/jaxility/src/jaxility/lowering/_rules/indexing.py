@@ -1,5 +1,5 @@
 """Reading and writing at indices. A traced index chooses among the places that it can reach, or
-looks its entry up if those are many and constant."""
+looks its entry up if those are many, and constants or parameters."""
 
 import functools
 import itertools
@@ -18,7 +18,7 @@ from jaxility.lowering._registry import Category, Kink
 from jaxility.lowering._rules.custom import with_jax_derivative
 from jaxility.lowering._rules.elementwise import adder, multiplier
 from jaxility.lowering._rules.integers import clamped_hits
-from jaxility.lowering._tables import MOST_CHOICES, Table, clamp
+from jaxility.lowering._tables import LEAST_PICKED, MOST_CHOICES, Table, clamp, pick
 
 CATEGORY = Category("indexing")
 _NOTE = "Smooth unless the index is traced."
@@ -47,7 +47,7 @@ def _read(op: Operation, x: Array, starts: Sequence[Scalar], sizes: Sequence[int
     known_first = sorted(range(x.ndim), key=lambda axis: isinstance(starts[axis], Node))
     for done, axis in enumerate(known_first):
         traced = {a: starts[a] for a in known_first[done:]}
-        if isinstance(starts[axis], Node) and _is_table(x, traced, sizes):
+        if isinstance(starts[axis], Node) and _is_table(op, x, traced, sizes):
             return _look_up(op, x, traced, sizes)
         places = _places(op, starts[axis], x.shape[axis] - sizes[axis] + 1, clamped=True)
         options = [x[(slice(None),) * axis + (slice(i, i + sizes[axis]),)] for _, i in places]
@@ -61,22 +61,31 @@ def _read(op: Operation, x: Array, starts: Sequence[Scalar], sizes: Sequence[int
     return x
 
 
-def _is_table(x: Array, traced: Mapping[int, Scalar], sizes: Sequence[int]) -> bool:
+def _is_table(op: Operation, x: Array, traced: Mapping[int, Scalar], sizes: Sequence[int]) -> bool:
     counts = (
         len(g.possible_values(start) or range(x.shape[axis] - sizes[axis] + 1))
         for axis, start in traced.items()
     )
-    return math.prod(counts) > MOST_CHOICES and x.size > 0 and g.is_constant(x)
+    if math.prod(counts) <= MOST_CHOICES or not x.size:
+        return False
+    fixed = op.evaluator.fixed
+    return g.is_constant(x) or (x.size >= LEAST_PICKED and fixed.issuperset(x.flat))
 
 
 def _look_up(op: Operation, x: Array, traced: Mapping[int, Scalar], sizes: Sequence[int]) -> Array:
     op.graph.charge(x.size // 100 + math.prod(sizes))
-    table, places = Table.of(x), np.arange(x.size).reshape(x.shape)
+    places = np.arange(x.size).reshape(x.shape)
+    at: Callable[[Scalar], Scalar] = functools.partial(pick, op.graph, x)
+    if g.is_constant(x):
+        at = Table.of(x).at
+    else:
+        op.graph.charge(x.size * math.prod(sizes))
+        op.evaluator.held_whole.update(x.flat)
     first = g.total(
         g.mul(clamp(start, x.shape[axis] - sizes[axis]), float(math.prod(x.shape[axis + 1 :])))
         for axis, start in traced.items()
     )
-    return each(lambda offset: table.at(g.add(first, offset)), places[tuple(map(slice, sizes))])
+    return each(lambda offset: at(g.add(first, offset)), places[tuple(map(slice, sizes))])
 
 
 def _reach(

@@ -220,7 +220,7 @@ def _inner_products(op: Operation, a: list[list[Scalar]], b: list[list[Scalar]])
     if a and b and is_float(op.dtype) and (whole := whole_matrix(scalars(a), scalars(b))):
         matrix, second = whole
         if matrix.dtype == object:
-            op.evaluator.in_matrices.update(map(argument_of, matrix.flat))
+            op.evaluator.held_whole.update(map(argument_of, matrix.flat))
         products = multiply(op.graph, matrix, scalars(a if second else b))
         return list((products if second else products.T).flat)
     op.graph.charge(sum(map(len, a)) * len(b))

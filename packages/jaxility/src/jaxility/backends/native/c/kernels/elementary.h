@@ -174,15 +174,21 @@ INLINE void sine_cosine(vec angle, vec *sine, vec *cosine) {
     *cosine = c * turn_cosine - s * turn_sine;
 }
 
-/* Each lane's entry of a table, or the nearest that there is. */
-INLINE vec look_up(const real *table, int count, vec index) {
+/* Each lane's entry of a table, or the nearest that there is. The entries are `step` apart, and
+ * `by_lane` if each is a vector. */
+INLINE vec pick(const real *table, int count, int step, bool by_lane, vec index) {
     const real last = (real)(count - 1);
     UNROLL
     for (int i = 0; i < LANES; ++i) {
         const real at = LANE(index, i) < last ? LANE(index, i) : last;
-        LANE(index, i) = table[(int)(at > 0 ? at : 0)];
+        const int place = (int)(at > 0 ? at : 0) * step;
+        LANE(index, i) = table[by_lane ? place * LANES + i : place];
     }
     return index;
+}
+
+INLINE vec look_up(const real *table, int count, vec index) {
+    return pick(table, count, 1, false, index);
 }
 
 #endif
