@@ -4,13 +4,12 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import casadi
-import jax
 
 from jaxility.lowering import _graph as g
 from jaxility.lowering._emit import Matrix, emit, without_zeros
-from jaxility.lowering._evaluate import scalars
+from jaxility.lowering._evaluate import flatten, scalars
 from jaxility.lowering._jacobian import jacobian
-from jaxility.lowering._lower import flatten, scope, trace
+from jaxility.lowering._lower import scope, trace
 
 
 def weighted_hessian(
@@ -22,10 +21,9 @@ def weighted_hessian(
     """An SX function of `f`'s arguments and a weight for each of its results: the lower triangle of
     the weighted sum's Hessian by the first `differentiate` arguments. An `optional` result may
     be NaN where its weight is zero."""
-    traced = trace(f, args)
+    traced = trace(f, args, differentiate)
     traced.evaluator.twice = True
-    results = flatten(traced.outputs)
-    variables = flatten(traced.inputs[: len(jax.tree.leaves(args[:differentiate]))])
+    results, variables = flatten(traced.outputs), traced.variables
     with scope(traced.x64):
         weights = [traced.evaluator.graph.symbol() for _ in results]
         terms = (

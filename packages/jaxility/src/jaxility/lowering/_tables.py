@@ -1,4 +1,4 @@
-"""Constant tables, read at a traced index in a time that does not grow with their length."""
+"""Tables of constants or of parameters, read at a traced index in a time that does not grow with their length."""
 
 import functools
 import hashlib
@@ -17,6 +17,8 @@ from jaxility.lowering._graph import Array, Node, Scalar
 
 MOST_CHOICES = 8
 """Among this many entries, a choice is as quick as a lookup, and folds with what it feeds."""
+LEAST_PICKED = 32
+"""Entries in a table of parameters that is not read by choosing among them."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,12 @@ class Table:
     def of(constants: Array) -> "Table":
         values = np.ravel(constants).astype(np.float64)
         return Table(f"table_{hashlib.sha256(values.tobytes()).hexdigest()[:16]}", values)
+
+    @staticmethod
+    def behind(function: Any) -> "Table":
+        steps = (function.instruction_MX(k) for k in range(function.n_instructions()))
+        constants = (step.to_DM().full().ravel() for step in steps if step.is_constant())
+        return Table(function.name(), max(constants, key=len))
 
     def at(self, index: Scalar) -> Scalar:
         """The entry nearest to a whole number. It has no derivative."""
@@ -48,19 +56,32 @@ class Table:
         return casadi.Function(self.name, [index], [entry], options)
 
 
-def lookups(function: Any) -> dict[int, Table]:
-    """The instructions of a lowered function that read a table, by their numbers."""
-    tables = {f.name(): _table_in(f) for f in function.find_functions()}
-    count = function.n_instructions() if tables else 0
-    calls = [k for k in range(count) if function.instruction_id(k) == casadi.OP_CALL]
-    instructions = function.instructions_sx() if calls else None
-    return {k: tables[instructions[k].which_function().name()] for k in calls}  # type: ignore[index]
+@dataclass(frozen=True)
+class Pick:
+    """The entry of a table that is not constant. The operands are the index, and then the table."""
+
+    size: int
+    cost = 1
+
+    @staticmethod
+    def behind(function: Any) -> "Pick":
+        return Pick(function.numel_in(1))
+
+    @property
+    def name(self) -> str:
+        return f"pick_{self.size}"
+
+    @property
+    def function(self) -> Any:
+        index, entries = casadi.MX.sym("index"), casadi.MX.sym("entries", self.size)
+        entry = entries[casadi.fmin(casadi.fmax(index, 0), self.size - 1)]
+        options = {"never_inline": True, "is_diff_in": [False, False], "is_diff_out": [False]}
+        return casadi.Function(self.name, [index, entries], [entry], options)
 
 
-def _table_in(function: Any) -> Table:
-    steps = (function.instruction_MX(k) for k in range(function.n_instructions()))
-    constants = (step.to_DM().full().ravel() for step in steps if step.is_constant())
-    return Table(function.name(), max(constants, key=len))
+def pick(graph: g.Graph, entries: Array, index: Scalar) -> Scalar:
+    """Like `Table.at`, of entries that have no derivative."""
+    return graph.node("part", (graph.block("pick", (index, *entries.flat), Pick(entries.size)),), 0)
 
 
 def clamp(index: Scalar, last: int) -> Scalar:
