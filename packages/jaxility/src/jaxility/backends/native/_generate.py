@@ -12,7 +12,6 @@ from jaxility._codegen import Implementation, braced, literal, read_sources
 from jaxility._problem import Problem
 from jaxility.backends._settings import settings_files
 from jaxility.backends.native._blocks import blocks, registers
-from jaxility.backends.native._blocks import MOST_UNROLLED, blocks, registers
 from jaxility.backends.native._constants import Constants
 from jaxility.backends.native._dynamics import add_dynamics
 from jaxility.backends.native._expressions import c_function
