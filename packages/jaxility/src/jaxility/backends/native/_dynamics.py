@@ -21,7 +21,7 @@ from jaxility.lowering import weighted_hessian
 from jaxility.robot import Collocation, Explicit, Integrator
 
 # Past this many products, the chain rule is quicker as loops, both to compile and to run.
-MAX_UNROLLED_CHAIN = int(__import__('os').environ.get('MU',2500))
+MAX_UNROLLED_CHAIN = 3500
 
 
 def add_dynamics(
@@ -37,7 +37,7 @@ def add_dynamics(
     to.kernels["TINY_LU"] = 0
     if isinstance(method := problem.integrator, Collocation):
         entries, structure, reach = add_collocation(to, problem, method, jacobian, substeps)
-        places = _by_rows(structure)
+        places = _by_rows(structure, len(slots))
     else:
         to.nlp["SLOPES"] = len(method.reaches) if method else 1
         entries, places, reach = _add_explicit(to, problem, jacobian, substeps, whole=exact)
@@ -83,16 +83,18 @@ def _add_explicit(
         by_row = jacobian.T.sparsity()
         to.nlp["jacobian_start"], to.nlp["jacobian_column"] = by_row.colind(), by_row.row()
         to.nlp["jacobian_inputs"] = by_row.colind()[:-1] + pattern[:, :nx].sum(1).astype(int)
-    to.nlp["LOOPED_CHAIN"] = int(looped)
+    blocks = -(-nz // 12)  # as many sums as fit in the vector registers
+    to.nlp |= {"LOOPED_CHAIN": int(looped), "CHAIN_BLOCK": -(-nz // blocks)}
     if looped:
-        return jacobian.T.nonzeros(), _by_rows(reach[:nx]), reach
+        return jacobian.T.nonzeros(), _by_rows(reach[:nx], blocks * to.nlp["CHAIN_BLOCK"]), reach
     entries, places = _unrolled_chain(to, problem, jacobian, whole=whole)
     return entries, places, reach if slopes > 1 else np.eye(nz)
 
 
-def _by_rows(structure: np.ndarray) -> np.ndarray:
-    """The places of a matrix that is stored whole."""
-    return np.where(structure, np.arange(structure.size).reshape(structure.shape), ALWAYS_ZERO)
+def _by_rows(structure: np.ndarray, width: int) -> np.ndarray:
+    """The places of a matrix that is stored whole, in rows of this width."""
+    rows, columns = np.indices(structure.shape)
+    return np.where(structure, rows * width + columns, ALWAYS_ZERO)
 
 
 def _add_hessian(

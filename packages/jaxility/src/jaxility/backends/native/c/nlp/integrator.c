@@ -2,15 +2,81 @@
 #include "integrator.h"
 
 #if !IMPLICIT
+/* In steps, how far each slope moves the next evaluation, and the result. */
+#if SLOPES == 4
+static const real reach[] = {(real)0.5, (real)0.5, 1, 0};
+static const real share[] = {(real)(1. / 6), (real)(1. / 3), (real)(1. / 3), (real)(1. / 6)};
+#else
+static const real reach[] = {0}, share[] = {1};
+#endif
+
 /* What a substep keeps of its start. A DISCRETE model's result takes its place. */
 INLINE vec kept(vec start, vec h) {
     return DISCRETE ? (1 - h) * start : start;
 }
 
+#if LOOPED_CHAIN
+typedef vec sensitivity[CHAIN_WIDTH];
+
+/* Row i of a slope's sensitivity, from that of the point `at`; NULL stands for the identity. */
+INLINE void slope_row(const model_work *w, int i, sensitivity *at, vec *row) {
+    const vec *J = w->jacobians;
+    int rest = jacobian_start[i];
+    for (int c = 0; c < CHAIN_WIDTH; c += CHAIN_BLOCK) {
+        vec sum[CHAIN_BLOCK] = {0};
+        for (rest = jacobian_start[i]; at && rest < jacobian_inputs[i]; ++rest) {
+            const vec *from = &at[jacobian_column[rest]][c];
+            UNROLL
+            for (int j = 0; j < CHAIN_BLOCK; ++j) {
+                sum[j] += J[rest] * from[j];
+            }
+        }
+        UNROLL
+        for (int j = 0; j < CHAIN_BLOCK; ++j) {
+            row[c + j] = sum[j];
+        }
+    }
+    for (; rest < jacobian_start[i + 1]; ++rest) {
+        row[jacobian_column[rest]] += J[rest];
+    }
+}
+
+/* The chain rule as loops: as straight-line code, a large model's would overflow the cache. */
+static void chain(model_work *w, int substep, int index, const vec *step) {
+    const vec h = NON_UNIFORM ? *step : splat(SAMPLE_STEP);
+    sensitivity *start = w->sensitivities[0], *end = w->sensitivities[1];
+    sensitivity *at = index ? w->sensitivities[2 + index % 2] : substep ? start : NULL;
+    sensitivity *next = w->sensitivities[3 - index % 2];
+    if (index == 0 && substep == 0) {
+        memset(start, 0, sizeof w->sensitivities[0]);
+        for (int i = 0; i < MODEL_STATES; ++i) {
+            start[i][i] = splat(1);
+        }
+    } else if (index == 0) {
+        memcpy(start, end, sizeof w->sensitivities[0]);
+    }
+    sensitivity *so_far = index ? end : start;
+    for (int i = 0; i < MODEL_STATES; ++i) {
+        sensitivity row;
+        slope_row(w, i, at, row);
+        UNROLL_SMALL
+        for (int j = 0; j < MODEL_STATES + NU; ++j) {
+            next[i][j] = start[i][j] + reach[index] * h * row[j];
+            end[i][j] = kept(so_far[i][j], h) + share[index] * h * row[j];
+        }
+    }
+}
+
+#define finish_chain(w, step) ((void)0)
+#else
+#define chain(w, substep, index, step) ((void)0)
+#define finish_chain(w, step) ctl_model_chain((w)->jacobians, step, (w)->entries, (w)->scratch)
+#endif
+
 INLINE void slope(model_work *w, int index, const vec *x, const vec *u, const vec *p, vec *f,
                   bool derivatives) {
     if (derivatives) {
-        vec *jacobian = &w->jacobians[index * JACOBIAN_ENTRIES];
+        vec *jacobian = &w->jacobians[index % STORED_SLOPES * JACOBIAN_ENTRIES];
         ctl_model_jacobian(x, u, p, f, jacobian, w->scratch);
     } else {
         ctl_model_value(x, u, p, f, w->scratch);
@@ -20,10 +86,14 @@ INLINE void slope(model_work *w, int index, const vec *x, const vec *u, const ve
 /* `start` may be `end`. */
 INLINE void take_substep(model_work *w, int substep, vec h, const vec *start, const vec *u,
                          const vec *p, vec *end, bool derivatives) {
+    (void)substep;
     vec x[MODEL_STATES], f[MODEL_STATES], change[MODEL_STATES] = {0};
     UNROLL
     for (int index = 0; index < SLOPES; ++index) {
         slope(w, index, index ? x : start, u, p, f, derivatives);
+        if (derivatives) {
+            chain(w, substep, index, &h);
+        }
         UNROLL_SMALL
         for (int i = 0; i < MODEL_STATES; ++i) {
             x[i] = start[i] + reach[index] * h * f[i];
@@ -34,9 +104,6 @@ INLINE void take_substep(model_work *w, int substep, vec h, const vec *start, co
     for (int i = 0; i < MODEL_STATES; ++i) {
         end[i] = kept(start[i], h) + change[i];
     }
-    if (LOOPED_CHAIN && derivatives) {
-        ctl_chain(w, substep, &h);
-    }
 }
 
 void ctl_integrate(model_work *w, int first, bool near_plan, const vec *restrict z,
@@ -44,7 +111,7 @@ void ctl_integrate(model_work *w, int first, bool near_plan, const vec *restrict
     (void)near_plan;
     const vec *u = z + NX;
     const span over = span_of(first);
-    if (DISCRETE && !LOOPED_CHAIN) {
+    if (DISCRETE && MOST_SUBSTEPS == 1) {
         slope(w, 0, z, u, parameters, next, derivatives);
     } else {
         for (int substep = 0; substep < over.most; ++substep) {
@@ -53,11 +120,9 @@ void ctl_integrate(model_work *w, int first, bool near_plan, const vec *restrict
         }
     }
     remember_input(u, next);
-#if !LOOPED_CHAIN
     if (derivatives) {
-        ctl_model_chain(w->jacobians, &over.step, w->entries, w->scratch);
+        finish_chain(w, &over.step);
     }
-#endif
 }
 
 #if MAY_STIFFEN

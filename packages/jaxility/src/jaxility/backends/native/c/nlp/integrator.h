@@ -25,18 +25,16 @@ INLINE int intervals_from(int first) {
     return HORIZON % LANES == 0 ? LANES : LESSER(LANES, HORIZON - first);
 }
 
-#if !IMPLICIT
-/* In steps, how far each slope moves the next evaluation, and the result. */
-#if SLOPES == 4
-static const real reach[] = {(real)0.5, (real)0.5, 1, 0};
-static const real share[] = {(real)(1. / 6), (real)(1. / 3), (real)(1. / 3), (real)(1. / 6)};
+/* Where ctl_integrate leaves [A B]. `slope_places` says where each entry lies in it. */
+INLINE const vec *slopes_in(const model_work *w) {
+#if IMPLICIT
+    return (const vec *)w->newton.slopes;
+#elif LOOPED_CHAIN
+    return (const vec *)w->sensitivities[1];
 #else
-static const real reach[] = {0}, share[] = {1};
+    return w->entries;
 #endif
-
-/* chain.c, if LOOPED_CHAIN: carry `slopes` over a substep, from the Jacobian of each evaluation. */
-void ctl_chain(model_work *w, int substep, const vec *step);
-#endif
+}
 
 /* A DISCRETE model counts its time in samples. */
 #define SAMPLE_STEP ((real)(DISCRETE ? 1 : SAMPLE_TIME / SUBSTEPS))

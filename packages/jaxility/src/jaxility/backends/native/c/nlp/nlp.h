@@ -17,12 +17,12 @@
 #include "model.h"
 
 #define MODEL_VARIABLES (MODEL_STATES + NU)
+#define STORED_SLOPES (LOOPED_CHAIN ? 1 : SLOPES)
 #define EQUATIONS (MODEL_STATES + ALGEBRAIC)
 #define UNKNOWNS (NODES * EQUATIONS)
 /* The length of the model's first argument. */
 #define ARGUMENTS (MODEL_STATES + IMPLICIT * EQUATIONS)
-#define CHAIN_SUMS 12
-#define CHAIN_LANES LESSER(LANES, ZV <= CHAIN_SUMS / 4 ? 4 : ZV <= CHAIN_SUMS / 2 ? 2 : 1)
+#define CHAIN_WIDTH ((MODEL_STATES + NU + CHAIN_BLOCK - 1) / CHAIN_BLOCK * CHAIN_BLOCK)
 #define TERM_OUTPUTS (1 + NH + NX + NU + HESSIAN_ENTRIES + ROW_ENTRIES)
 #define WEIGHT_GROUPS (BY_STAGE ? VECTORS(HORIZON) : 1)
 /* Whether a setting or a state can make the dynamics faster than the substeps were chosen for. */
@@ -91,8 +91,6 @@ typedef struct {
 } curvature_work;
 #endif
 
-typedef real sensitivities[MODEL_STATES][NZ];
-
 /* Where the generated functions work, and leave their results. */
 typedef struct {
 #if SHARED_PARAMETERS
@@ -101,14 +99,14 @@ typedef struct {
 #if IMPLICIT
     newton_work newton;
 #else
-    vec jacobians[SLOPES * JACOBIAN_ENTRIES + 1];
+    vec jacobians[STORED_SLOPES * JACOBIAN_ENTRIES + 1];
 #endif
     vec entries[AB_ENTRIES + 1];
 #if !SHARED_PARAMETERS
     vec scratch[SCRATCH + 1];
 #endif
 #if LOOPED_CHAIN
-    sensitivities slopes[LANES], moved[SLOPES][CHAIN_LANES];
+    vec sensitivities[4][MODEL_STATES][CHAIN_WIDTH];
 #endif
 #if STEP_CURVATURES
     curvature_work curvature;

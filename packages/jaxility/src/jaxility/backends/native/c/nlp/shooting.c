@@ -4,38 +4,6 @@
 /* Past this relative gap a plan is beyond a single iteration's repair. */
 #define RUNAWAY 30
 
-/* An entry of [A B] from the last integration with derivatives, and all of it for so many stages. */
-#if LOOPED_CHAIN
-INLINE real slope_at(const nlp_solver *nlp, int lane, int i, int j) {
-    return i < MODEL_STATES ? nlp->work.model.slopes[lane][i][j] : j == U0 + i - MODEL_STATES;
-}
-
-INLINE void give_slopes(const nlp_solver *nlp, qp_stage *stages, int lanes) {
-    for (int lane = 0; lane < lanes; ++lane) {
-        memcpy(stages[lane].AB, nlp->work.model.slopes[lane], sizeof(sensitivities));
-        for (int i = MODEL_STATES; i < NX; ++i) {
-            stages[lane].AB[i][U0 + i - MODEL_STATES] = 1;
-        }
-    }
-}
-#else
-#if IMPLICIT
-#define SLOPES_IN(nlp) ((const vec *)(nlp)->work.model.newton.slopes)
-#else
-#define SLOPES_IN(nlp) (nlp)->work.model.entries
-#endif
-
-INLINE real slope_at(const nlp_solver *nlp, int lane, int i, int j) {
-    const vec entry = entry_at(SLOPES_IN(nlp), slope_places[i][j]);
-    (void)lane;
-    return LANE(entry, lane);
-}
-
-INLINE void give_slopes(const nlp_solver *nlp, qp_stage *stages, int lanes) {
-    scatter_rows(SLOPES_IN(nlp), slope_places, NX, (by_stage){(real *)stages->AB, sizeof *stages, lanes});
-}
-#endif
-
 /* Fill in [A B], and the gaps or, if LINEARISED, where each operating point leads. */
 static void linearise(nlp_solver *nlp) {
     qp_stage *stages = nlp->qp.problem.stages;
@@ -59,8 +27,16 @@ static void linearise(nlp_solver *nlp) {
         ctl_integrate(&nlp->work.model, first, true, z, nlp->problem.parameters[first / LANES],
                       next, true);
         scatter(next, NX, leads, 0);
-        give_slopes(nlp, &stages[first], lanes);
+        scatter_rows(slopes_in(&nlp->work.model), slope_places, NX,
+                     (by_stage){(real *)stages[first].AB, sizeof *stages, lanes});
     }
+}
+
+/* Of the last integration with derivatives. */
+INLINE real slope_at(const nlp_solver *nlp, int lane, int i, int j) {
+    const vec entry = entry_at(slopes_in(&nlp->work.model), slope_places[i][j]);
+    (void)lane;
+    return LANE(entry, lane);
 }
 
 #if LINEARISED

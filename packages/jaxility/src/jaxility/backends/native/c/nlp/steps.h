@@ -5,7 +5,7 @@
 #include "nlp.h"
 
 /* integrator.c or implicit.c: from z = (x, u) over the intervals from `first`, one in each lane, or
- * over ONE_SAMPLE in all. With `derivatives`, [A B] is left in w. If z is `near_plan` in
+ * over ONE_SAMPLE in all. With `derivatives`, [A B] is left at slopes_in(w). If z is `near_plan` in
  * every lane, Newton's method may start from its last solution. Where it fails, the result is NaN.
  */
 enum { ONE_SAMPLE = -1 };

@@ -14,6 +14,8 @@
 #define MAX_REFINEMENTS 3
 /* The most bounds that are added at once. */
 #define BATCH 8
+/* So many rows cost as much as the interior point's factorisations. */
+#define BULK (5 * NX)
 
 /* Each variable's tolerance is in its own units: by how far it moves, and how far the multipliers
  * have had to bring it back, whose rounding it carries. The multipliers themselves are no measure,
@@ -192,7 +194,7 @@ bool ctl_solve_dual(qp_solver *qp) {
         const bool failed = folds.wrong > tolerated || (settled && (folds.wrong > 0 || refinements >= MAX_REFINEMENTS));
         tolerated = telling ? folds.wrong + 3 : INT_MAX;
         const int room = LESSER(MAX_ACTIVE - w->active, BATCH);
-        if (violated > MAX_ACTIVE && !failed && !misled && !is_spent(qp)) {
+        if (violated > MAX_ACTIVE && violated > BULK && !failed && !misled && !is_spent(qp)) {
             return false;
         }
         first = misled || failed || (violated > 0 && room == 0);
