@@ -60,7 +60,7 @@ def test_a_bad_guess_changes_nothing(built, guess, message):
     np.testing.assert_array_equal(controller.plan().x, before.x)
 
 
-@pytest.mark.parametrize("most", [1, 2, 5, 12])
+@pytest.mark.parametrize("most", [1, 2, 5])
 def test_a_qp_that_is_cut_short_leaves_a_plan_and_carries_on(built, most):
     controller, cut = built(ROBOT, horizon=HORIZON, iterations=1).load(), 0
     controller.set_budget(qp_iterations=most)

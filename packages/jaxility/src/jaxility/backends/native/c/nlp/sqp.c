@@ -108,11 +108,13 @@ static real step_size(const nlp_solver *nlp, real taken) {
 
 /* An input whose step reverses has curvature that Gauss-Newton misses, as at a tyre's peak force.
  * Damping it alone leaves the others their full steps. */
-static void damp_oscillations(damping *d, const qp_solution *solution) {
+static void damp_oscillations(damping *d, const qp_solver *qp) {
     for (int k = 0; k < HORIZON; ++k) {
         for (int j = 0; j < NU; ++j) {
             real *own = &d->inputs[k][j], *last = &d->last_steps[k][j];
-            const real step = solution->step[k][U0 + j];
+            /* A saturated input's steps are rounding, which reverses at random. */
+            const real found = qp->solution.step[k][U0 + j];
+            const real step = absolute(found) > QP_TOLERANCE * qp->scales.scale[U0 + j] ? found : 0;
             if (step * *last < (real)-0.5 * *last * *last) {
                 *own = at_most(2 * *own + (real)0.5, MAX_DAMPING);
             } else if (step * *last > 0) {
@@ -199,7 +201,7 @@ static solver_status converge(nlp_solver *nlp, const real *x, surprise state) {
                 length = rolled;
             } else {
                 take_step(nlp, length, relaxed);
-                damp_oscillations(&nlp->work.damping, &nlp->qp.solution);
+                damp_oscillations(&nlp->work.damping, &nlp->qp);
             }
         }
         if (warm && iteration >= PATIENCE && !ctl_plan_starts_at(nlp, x) && has_budget(nlp)) {

@@ -173,9 +173,9 @@ static bool refold(qp_solver *qp, bool misled, const active_bound *violated, int
 bool ctl_solve_dual(qp_solver *qp) {
     dual_work *w = &qp->work.of.dual;
     int left = qp->settings.dual_iterations, restarts = 0, refinements = 0, tolerated = INT_MAX;
-    bool first = true, refined = false;
+    bool first = true, refined = false, refining = false;
     while (left-- > 0) {
-        ++qp->solution.iterations;
+        qp->solution.iterations += !refining; /* or a budget of one could never be enough */
         ctl_primal_step(qp);
         measure_scales(qp);
         /* Until the old working set is met, what else is amiss says little. */
@@ -198,6 +198,7 @@ bool ctl_solve_dual(qp_solver *qp) {
             return false;
         }
         first = misled || failed || (violated > 0 && room == 0);
+        refining = settled && !first;
         if (first && !is_spent(qp)) {
             if (++restarts > DUAL_RESTARTS || !refold(qp, misled, worst, LESSER(violated, BATCH))) {
                 return false;
@@ -210,16 +211,16 @@ bool ctl_solve_dual(qp_solver *qp) {
 
         if (violated > 0) {
             add(qp, worst, LESSER(violated, room));
-        } else if (refinements++ > MAX_REFINEMENTS) {
+        } else if (refinements++ > MAX_REFINEMENTS && !is_spent(qp)) {
             return false;
-        } else if (settled) {
+        } else if (refining) {
             ctl_refine_folds(qp);
             refined = true;
         }
         for (int index; left > 0 && (index = dual_step(qp)) >= 0; --left) {
             unblock(qp, index);
         }
-        if (is_spent(qp)) {
+        if (is_spent(qp) && !refining) {
             finish(qp);
             qp->work.start = DUAL_ACTIVE_SET; /* to carry on from these multipliers */
             break;

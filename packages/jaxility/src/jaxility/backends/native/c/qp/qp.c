@@ -223,6 +223,7 @@ solver_status ctl_solve_qp(qp_solver *qp, const real *x0) {
             ctl_clip_inputs(qp);
         }
     }
+    qp->work.cut_short = status == MAX_ITERATIONS && is_spent(qp);
     return has_solution(status) && !ctl_measure_sizes(qp) ? DIVERGED : status;
 }
 
@@ -266,7 +267,7 @@ real ctl_relaxed_cost(const qp_solver *qp, const qp_bound *b, real by) {
 
 /* So many leading stages each move on to the next, and the active bounds with them. */
 void ctl_shift_qp(qp_solver *qp, int stages) {
-    const size_t count = qp->work.unfinished ? 0 : (size_t)stages; /* or it might never finish */
+    const size_t count = qp->work.cut_short ? 0 : (size_t)stages; /* or it might never finish */
     memmove(qp->work.fixed, qp->work.fixed + 1, count * sizeof qp->work.fixed[0]);
     qp->work.passed_stages = (int)count;
     if (BY_STAGE && qp->problem.partly_open) {

@@ -92,6 +92,7 @@ typedef struct {
     /* The rest of the warm start. */
     qp_method start;
     int unfinished; /* the passes on the inputs so far, if the budget cut them short */
+    bool cut_short; /* by the budget, in any method */
     signed char fixed[HORIZON][NU]; /* -1 or 1 where an input is at its lower or upper bound */
     int passed_stages;                 /* the most by which `duals` has yet to move on */
     uint32_t patterns[HORIZON + 1];    /* of the bounds that were active a sample before */
