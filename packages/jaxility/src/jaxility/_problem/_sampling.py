@@ -83,7 +83,7 @@ def sample(
     f, method = problem.dynamics, problem.integrator
     assert not isinstance(method, Collocation)
     if method is None and not steps:
-        return f.function(x, u, p), f.jacobian(x, u, p)
+        return f.at(x, u, p)
     whole, jacobians, count = (
         ca.SX.eye(problem.nx + problem.nu),
         [],
@@ -92,8 +92,9 @@ def sample(
 
     def slope(reach: float, before: ca.SX) -> ca.SX:
         point = x if before is None else x + reach * before
-        jacobians.append(f.jacobian(point, u, p))
-        return f.function(point, u, p)
+        value, jacobian = f.at(point, u, p)
+        jacobians.append(jacobian)
+        return value
 
     for duration in [count * step for step in steps] or [problem.grid.dt] * count:
         x = x + method.increment(slope, duration) if method else x + duration * (slope(0, None) - x)

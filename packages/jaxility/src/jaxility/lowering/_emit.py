@@ -62,7 +62,7 @@ def without_zeros(shape: tuple[int, int], entries: Entries) -> Matrix:
 
 
 @contextlib.contextmanager
-def _verbatim() -> Iterator[None]:
+def verbatim() -> Iterator[None]:
     """CasADi's own rewrites change rounding and NaNs, and bring in other instructions."""
     before = casadi.GlobalOptions.getSimplificationOnTheFly()
     casadi.GlobalOptions.setSimplificationOnTheFly(False)
@@ -96,7 +96,7 @@ def emit(inputs: Sequence[Matrix], outputs: Sequence[Matrix]) -> tuple[list[Any]
     roots = expand([x for matrix in outputs for x in matrix.by_column().values()])
     nodes = reachable(roots)
     check_arithmetic(arithmetic(nodes))
-    with _verbatim():
+    with verbatim():
         for node in nodes:
             if node.op in BLOCKS:
                 made[node] = _call(node, casadi.vertcat(*map(sx, node.operands))).nonzeros()

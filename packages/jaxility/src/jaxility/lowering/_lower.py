@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 import jaxpr_core as jc
 from jaxility.lowering import _rules  # noqa: F401 (registers them)
-from jaxility.lowering._emit import Matrix, emit, without_zeros
+from jaxility.lowering._emit import Matrix, emit, verbatim, without_zeros
 from jaxility.lowering._errors import LoweringError
 from jaxility.lowering._evaluate import Evaluator, flatten, scalars, typed
 from jaxility.lowering._graph import Array, Node
@@ -37,6 +37,12 @@ class Lowered:
     """False if the function traces only in float32."""
     epsilon: float
     """Of the coarsest float type that JAX computes the function with."""
+
+    def at(self, *arguments: Any) -> tuple[Any, Any]:
+        """The results and the Jacobian as expressions. A plain call would let CasADi rewrite them,
+        and turn each product with a shared reciprocal into a division."""
+        with verbatim():
+            return self.function(*arguments), self.jacobian(*arguments)
     held_whole: tuple[NDArray[np.bool_], ...]
     """For each input, which of its entries are in a matrix or a table that stays whole."""
 

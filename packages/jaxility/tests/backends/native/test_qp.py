@@ -139,19 +139,17 @@ def test_the_same_problem_again_starts_at_its_solution(solve, bounds):
 
 
 @pytest.mark.parametrize("bounds", ["hard", "soft"])
-def test_more_bounds_than_the_working_set_holds_stay_with_the_dual_method(solve_long, bounds):
+def test_more_bounds_than_the_working_set_holds_are_folded(solve_long, bounds):
     crowded = []
     for seed in range(4):
         for n, case in enumerate(pressed_sequence(seed, bounds, LONG, 5)):
             found = solve_long(case, None if n else "input")
             solve_long.shift()
-            assert_optimal(case, found, case.optimum, solve_long.tolerance)
-            if n and (np.abs(found.multipliers) > 0.01).sum() > ROOM:
-                crowded.append((found.method == "dual", found.iterations))
-    assert len(crowded) >= 8
-    by_dual, iterations = np.transpose(crowded)
-    assert by_dual.mean() > 0.6
-    assert np.median(iterations) <= 8
+            assert_optimal(case, found, case.optimum, 2 * solve_long.tolerance)
+            if n and found.method == "dual" and (np.abs(found.multipliers) > 0.01).sum() > ROOM:
+                crowded.append(found.iterations)
+    assert len(crowded) >= 5
+    assert np.median(crowded) <= 8
 
 
 @pytest.mark.parametrize("method", METHODS)

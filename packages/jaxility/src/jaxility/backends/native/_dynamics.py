@@ -31,7 +31,8 @@ def add_dynamics(
     model, exact = problem.dynamics, problem.method.hessian == "exact"
     x, u, p = model.function.sx_in()
     inputs, substeps = {"x": x, "u": u, "p": p}, _add_grid(to, problem)
-    f, jacobian = ca.densify(model.function(x, u, p)), ca.sparsify(model.jacobian(x, u, p))
+    f, jacobian = model.at(x, u, p)
+    f, jacobian = ca.densify(f), ca.sparsify(jacobian)
     to.nlp |= {"IMPLICIT": int(problem.implicit), "ALGEBRAIC": 0, "LOOPED_CHAIN": 0}
     to.nlp["AB_ENTRIES"] = 0
     to.kernels["TINY_LU"] = 0

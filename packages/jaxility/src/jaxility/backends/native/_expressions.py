@@ -12,8 +12,8 @@ from jaxility._codegen import Place, Printer, literal, within
 from jaxility.backends.native._constants import Constants
 from jaxility.lowering import Buffer, Kernel, Program, Table, Value, View, leaves, nest, schedule
 
-# A compiler's time grows faster than a function's length, so long ones are cut into parts.
-PART_LENGTH = 1000
+# On a longer function, a compiler is slower and allocates registers worse.
+PART_LENGTH = 200
 _UNIFORM = "weights"
 """The one input that is the same in every lane."""
 _SHARED = "((const real *)scratch)"

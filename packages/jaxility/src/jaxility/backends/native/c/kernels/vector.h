@@ -40,12 +40,15 @@ typedef double real;
 #define DO_NOT_UNROLL _Pragma("GCC unroll 1")
 /* Stops the compiler from keeping more in registers than can fit, which is slow twice over. */
 #define FORGET_MEMORY() __asm__ volatile("" ::: "memory")
+/* Stops it from working out addresses from this pointer ahead of time, and spilling them. */
+#define FORGET(pointer) __asm__("" : "+r"(pointer))
 #define INLINE static inline __attribute__((always_inline))
 #define NOINLINE static __attribute__((noinline))
 #else
 #define UNROLL
 #define DO_NOT_UNROLL
 #define FORGET_MEMORY()
+#define FORGET(pointer)
 #define INLINE static inline
 #define NOINLINE static
 #endif

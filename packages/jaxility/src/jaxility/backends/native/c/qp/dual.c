@@ -148,6 +148,7 @@ static void finish(qp_solver *qp) {
     FOR_EACH_FOLD(&work->of.dual, f) {
         ctl_note_active(work, f->stage, &qp->problem.bounds[f->bound]);
     }
+    work->start = ctl_favours_dual(qp) ? DUAL_ACTIVE_SET : work->start;
 }
 
 /* Sort the bounds anew, with the working set where there is most to do. */

@@ -25,8 +25,8 @@
 typedef struct {
     const hessian_row *H, *AB;
     const real *diagonal;
-    riccati_stage *here;
-    qp_work *work;
+    real (*next)[U0], (*P)[U0], (*weighted)[U0];
+    hessian_row *pivots, *gains;
 } stage_terms;
 
 typedef struct {
@@ -50,12 +50,12 @@ INLINE void weigh_tile(stage_terms s, tile t) {
     FOR_ROWS_OF(t, i) {
         FOR_TILE(t, r, b) {
             if (!UNROLLED_TILES || nonzero(i, t.row + r)) {
-                sums[r][b] += s.AB[i][slot(t.row + r)] * load(&s.here[1].P[i][(t.first + b) * LANES]);
+                sums[r][b] += s.AB[i][slot(t.row + r)] * load(&s.next[i][(t.first + b) * LANES]);
             }
         }
     }
     FOR_TILE(t, r, b) {
-        store(&s.work->weighted[t.row + r][(t.first + b) * LANES], sums[r][b]);
+        store(&s.weighted[t.row + r][(t.first + b) * LANES], sums[r][b]);
     }
 }
 
@@ -73,7 +73,7 @@ INLINE void total_tile(stage_terms s, tile t, bool states) {
     FOR_ROWS_OF(t, i) {
         FOR_TILE(t, r, b) {
             if (is_wanted(t, r, b) && (!UNROLLED_TILES || nonzero_vector(i, t.first + b))) {
-                sums[r][b] += s.work->weighted[t.row + r][i] * load(&s.AB[i][(t.first + b) * LANES]);
+                sums[r][b] += s.weighted[t.row + r][i] * load(&s.AB[i][(t.first + b) * LANES]);
             }
         }
     }
@@ -81,11 +81,11 @@ INLINE void total_tile(stage_terms s, tile t, bool states) {
     UNROLL_TILES
     for (int input = NU - 1; input >= least; --input) {
         FOR_TILE(t, r, b) {
-            sums[r][b] -= s.here->pivot[input][t.row + r] * load(&s.work->gains[input][(t.first + b) * LANES]);
+            sums[r][b] -= s.pivots[input][t.row + r] * load(&s.gains[input][(t.first + b) * LANES]);
         }
     }
     FOR_TILE(t, r, b) {
-        real *row = states ? s.here->P[t.row + r] : s.here->pivot[t.row + r - NX];
+        real *row = states ? s.P[t.row + r] : s.pivots[t.row + r - NX];
         if (is_wanted(t, r, b)) {
             store(&row[(t.first + b) * LANES], sums[r][b]);
         }
@@ -112,30 +112,30 @@ INLINE void total_tile(stage_terms s, tile t, bool states) {
 #define STATES_TOTAL(t) total_tile(s, t, true)
 
 /* Take from an input's row what eliminating the later inputs does. False if it is a bad pivot. */
-INLINE bool eliminate_input(stage_terms s, int k, int input) {
+INLINE bool eliminate_input(stage_terms s, qp_work *work, int k, int input) {
     const int j = U0 + input, vectors = j / LANES + 1;
-    real *row = s.here->pivot[input];
+    real *row = s.pivots[input];
     const real whole = row[j] + s.diagonal[j];
     real pivot = whole;
     UNROLL_SMALL
     for (int later = NU - 1; later > input; --later) {
-        pivot -= s.here->pivot[later][j] * s.work->gains[later][j];
+        pivot -= s.pivots[later][j] * s.gains[later][j];
     }
     /* Two inputs that do the same leave a pivot of their own weight alone, which rounding may have
      * swamped. Any small one then serves, as it only shares the work between them. */
     const real least = 8 * EPSILON * whole;
     const bool swamped = input < NU - 1 && absolute(pivot) < least;
-    const real inverse = s.work->inverse[k][input] = 1 / (swamped ? least : pivot);
-    const real scale = s.work->fixed[k][input] ? 0 : inverse;
+    const real inverse = work->inverse[k][input] = 1 / (swamped ? least : pivot);
+    const real scale = work->fixed[k][input] ? 0 : inverse;
     UNROLL_SMALL
     for (int b = 0; b < vectors; ++b) {
         vec sum = load(&row[b * LANES]);
         UNROLL_SMALL
         for (int later = NU - 1; later > input; --later) {
-            sum -= s.here->pivot[later][j] * load(&s.work->gains[later][b * LANES]);
+            sum -= s.pivots[later][j] * load(&s.gains[later][b * LANES]);
         }
         store(&row[b * LANES], sum);
-        store(&s.work->gains[input][b * LANES], scale * sum);
+        store(&s.gains[input][b * LANES], scale * sum);
     }
     row[j] = pivot;
     return inverse > 0;
@@ -176,16 +176,19 @@ INLINE void mirror(real (*P)[U0], const real *diagonal) {
 
 /* False if the stage is not convex. */
 INLINE bool factor_stage(qp_solver *qp, int k, const hessian_row *H, const real *diagonal) {
-    const stage_terms s = {H, qp->problem.stages[k].AB, diagonal, &qp->work.riccati[k], &qp->work};
+    qp_work *work = &qp->work;
+    riccati_stage *here = &work->riccati[k];
+    stage_terms s = {H, qp->problem.stages[k].AB, diagonal, here[1].P, here->P, work->weighted, here->pivot, work->gains};
+    FORGET(s.H); FORGET(s.AB); FORGET(s.next); FORGET(s.P); FORGET(s.weighted); FORGET(s.pivots); FORGET(s.gains);
     WEIGHTED_TILES(EACH, WEIGHTED)
     INPUT_TILES(EACH, INPUTS_TOTAL)
     bool positive = true;
     UNROLL_SMALL
     for (int input = NU - 1; input >= 0; --input) {
-        positive &= eliminate_input(s, k, input);
+        positive &= eliminate_input(s, work, k, input);
     }
     STATE_TILES(EACH, STATES_TOTAL)
-    mirror(s.here->P, diagonal);
+    mirror(s.P, diagonal);
     return positive;
 }
 

@@ -23,13 +23,15 @@ static bool factor_from(qp_solver *qp, int last_reduced, int last_factored) {
     qp_work *work = &qp->work;
     const bool convex = ctl_riccati_backward(qp, qp->problem.cost, WHOLE_STEP, last_reduced, last_factored);
     work->factors = convex ? OF_PROBLEM : NO_FACTORS;
+    work->reduced = convex;
     memcpy(work->factored, work->fixed, sizeof work->fixed);
     return convex;
 }
 
 /* Factor the problem as it stands, with whichever inputs are fixed. */
 bool ctl_factor_problem(qp_solver *qp) {
-    const bool convex = factor_from(qp, HORIZON - 1, last_outdated(&qp->work));
+    const int last = last_outdated(&qp->work);
+    const bool convex = factor_from(qp, qp->work.reduced ? last : HORIZON - 1, last);
     if (convex && !qp->problem.keeps_units) {
         ctl_measure_units(qp);
     }
@@ -45,6 +47,7 @@ static bool start_dual(qp_solver *qp) {
 
 /* As ctl_factor_qp, where [A B], H and the diagonal are as they last were. */
 bool ctl_reuse_factors(qp_solver *qp) {
+    qp->work.reduced = false;
     return qp->work.start == DUAL_ACTIVE_SET ? start_dual(qp)
                                              : qp->work.start == INTERIOR_POINT || ctl_factor_problem(qp);
 }
@@ -74,7 +77,7 @@ bool ctl_factor_if_convex(qp_solver *qp, const real *least_pivots) {
         memcpy(work->fixed, fixed, sizeof fixed);
         return convex && (!any_fixed || ctl_factor_problem(qp));
     }
-    return convex && ctl_reuse_factors(qp);
+    return convex && (work->start == INTERIOR_POINT || start_dual(qp));
 }
 
 /* The problem's cost, as a function of a further step from the solution. */
@@ -119,17 +122,14 @@ static bool meets_constraints(const qp_solver *qp) {
     return true;
 }
 
-/* Whether the dual method is the quicker way on. A pass must factor the stages up to its last
- * change again, which costs about as much as NX bounds' rows. */
-static bool favours_dual(const qp_work *work, int passes) {
-    int fixed = 0, factored = 0;
-    for (int k = 0; NX > 6 && k < HORIZON; ++k) {
-        for (int input = 0; input < NU; ++input) {
-            fixed += work->fixed[k][input] != 0;
-            factored += work->factored[k][input] != 0;
-        }
+/* Whether the dual method is the quicker for the inputs that are at their bounds. A pass must factor
+ * the stages up to its last change again, which costs about as much as NX bounds' rows. */
+bool ctl_favours_dual(const qp_solver *qp) {
+    int fixed = 0;
+    for (int j = 0; NX > 6 && j < HORIZON * NU; ++j) {
+        fixed += qp->work.fixed[j / NU][j % NU] != 0;
     }
-    return NX > 6 && fixed <= FEW_ACTIVE && (factored == 0 || passes > 1);
+    return fixed > 0 && fixed <= FEW_ACTIVE && qp->settings.dual_iterations > 0;
 }
 
 static bool solve_for_inputs(qp_solver *qp) {
@@ -152,7 +152,7 @@ static bool solve_for_inputs(qp_solver *qp) {
             work->unfinished = passes;
             return false;
         }
-        if ((qp->settings.dual_iterations > 0 && favours_dual(work, passes)) || !factor_from(qp, last, last)) {
+        if (ctl_favours_dual(qp) || !factor_from(qp, last, last)) {
             break;
         }
     }

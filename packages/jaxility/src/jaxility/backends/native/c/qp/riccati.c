@@ -57,14 +57,16 @@ INLINE void pull_back(const qp_stage *stage, const vec *costate, vec *gradient) 
 INLINE void reduce(qp_solver *qp, int k, const real *own, bool rows, riccati_mode mode) {
     const qp_stage *stage = &qp->problem.stages[k];
     riccati_stage *here = &qp->work.riccati[k];
+    const riccati_stage *next = here + 1;
+    FORGET(stage); FORGET(here); FORGET(next);
     vec costate[XV], gradient[ZV];
-    memcpy(costate, here[1].reduced, sizeof costate);
+    memcpy(costate, next->reduced, sizeof costate);
     real whole[NZ];
     whole_gradient(qp, k, own, rows, whole);
     memcpy(gradient, whole, sizeof gradient);
     if (mode != NEWTON_STEP) {
         vec from_gap[XV] = {0};
-        block_gemv(from_gap, (const real *)here[1].P, U0, NX, XV, stage->gap);
+        block_gemv(from_gap, (const real *)next->P, U0, NX, XV, stage->gap);
         UNROLL
         for (int b = 0; b < XV; ++b) {
             costate[b] += from_gap[b];

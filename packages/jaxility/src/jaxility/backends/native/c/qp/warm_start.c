@@ -136,6 +136,7 @@ bool ctl_restart_dual(qp_solver *qp) {
         w->inverse_root[j] = 1 / w->root[j];
         w->slopes[j] = real_input ? work->riccati[j / NU].reduced[U0 + j % NU] : 0;
     }
+    work->reduced = false; /* each primal step overwrites the inputs' slopes */
     for (int i = 0; i < MAX_ACTIVE; ++i) {
         w->free_rows[i] = (short)i;
     }

@@ -87,6 +87,7 @@ typedef struct {
     qp_vector duals[HORIZON + 1]; /* the multipliers that the dual method starts from */
     real inverse[HORIZON][NU];    /* of each pivot's diagonal; apart, as it needs no padding */
     enum { NO_FACTORS, OF_PROBLEM, WITH_FOLDS } factors;
+    bool reduced; /* whether those have the problem's gradient too */
     signed char factored[HORIZON][NU]; /* `fixed`, as it was for those OF_PROBLEM */
 
     /* The rest of the warm start. */
@@ -119,6 +120,7 @@ void ctl_free_open_sides(qp_solver *qp);
 /* qp.c */
 bool ctl_factor_problem(qp_solver *qp);
 void ctl_cost_from_solution(const qp_solver *qp, qp_cost *cost);
+bool ctl_favours_dual(const qp_solver *qp);
 void ctl_clear_multipliers(qp_solver *qp, qp_method method);
 void ctl_note_active(qp_work *work, int k, const qp_bound *b);
 
