@@ -61,6 +61,15 @@ INLINE void block_zero(real *x, int count) {
     }
 }
 
+/* Likewise of memcpy. */
+INLINE void block_copy(real *to, const real *from, int count) {
+    UNROLL_SMALL
+    for (int j = 0; j < count; j += LANES) {
+        store(&to[j], load(&from[j]));
+        FORGET_MEMORY();
+    }
+}
+
 /* y += M' x. */
 INLINE void block_gemv(vec *y, const real *M, int stride, int rows, int vectors, const real *x) {
     UNROLL_SMALL

@@ -66,7 +66,7 @@ static int find_violated(qp_solver *qp, active_bound *worst) {
         const real allowed = -tolerance(qp, i);
         for (int k = b.first; k < b.first + b.stages; ++k) {
             const real room = margin(qp, k, &b);
-            if (room >= allowed || qp->work.of.dual.is_active[k][i]) {
+            if (room >= allowed || is_active(&qp->work.of.dual, k, i)) {
                 continue;
             }
             const real cost = room * room / ctl_dual_curvature(qp, k, &qp->problem.bounds[i]);
@@ -139,7 +139,9 @@ static void add(qp_solver *qp, const active_bound *bounds, int count) {
 static void finish(qp_solver *qp) {
     qp_work *work = &qp->work;
     ctl_save_duals(qp);
-    memcpy(qp->solution.multipliers, work->duals, sizeof work->duals);
+    for (int k = 0; k <= HORIZON; ++k) {
+        block_copy(qp->solution.multipliers[k], work->duals[k], SLOTS);
+    }
     qp->solution.method = DUAL_ACTIVE_SET;
     work->start = INPUT_ACTIVE_SET;
     FOR_EACH_ACTIVE(&work->of.dual, a) {
@@ -170,14 +172,18 @@ static bool refold(qp_solver *qp, bool misled, const active_bound *violated, int
 }
 
 /* False if the bounds contradict each other, if rounding is in the way, if the budget is spent, or
- * if so many must change that the interior point is quicker. */
-bool ctl_solve_dual(qp_solver *qp) {
+ * if so many must change that the interior point is quicker. It may start from a solution that is
+ * already `rolled_out` with no bound active. */
+bool ctl_solve_dual(qp_solver *qp, bool rolled_out) {
     dual_work *w = &qp->work.of.dual;
     int left = qp->settings.dual_iterations, restarts = 0, refinements = 0, tolerated = INT_MAX;
     bool first = true, refined = false, refining = false;
     while (left-- > 0) {
-        qp->solution.iterations += !refining; /* or a budget of one could never be enough */
-        ctl_primal_step(qp);
+        if (!rolled_out) {
+            qp->solution.iterations += !refining; /* or a budget of one could never be enough */
+            ctl_primal_step(qp);
+        }
+        rolled_out = false;
         measure_scales(qp);
         /* Until the old working set is met, what else is amiss says little. */
         const bool met = measure_residuals(qp), telling = met || !first;

@@ -14,6 +14,14 @@ INLINE real whole_multiplier(const qp_problem *p, const active_bound *a) {
     return a->dual + (a->violated ? p->bounds[a->bound].l1 : 0);
 }
 
+INLINE bool is_active(const dual_work *w, int k, int bound) {
+    return w->is_active[k][bound / 32] >> bound % 32 & 1;
+}
+
+INLINE void toggle_active(dual_work *w, int k, int bound) {
+    w->is_active[k][bound / 32] ^= (uint32_t)1 << bound % 32;
+}
+
 /* On a bound's margin. */
 INLINE real tolerance(const qp_solver *qp, int bound) {
     const dual_work *w = &qp->work.of.dual;

@@ -22,7 +22,7 @@ bool ctl_fold(qp_solver *qp, const active_bound *a) {
     }
     w->folded[w->folds++] = (folded_bound){a->violated ? 0 : a->dual, a->violated ? b->l2 : stiff,
                                            a->stage, a->bound, a->violated};
-    w->is_active[a->stage][a->bound] = true;
+    toggle_active(w, a->stage, a->bound);
     return true;
 }
 

@@ -28,6 +28,16 @@ static bool factor_from(qp_solver *qp, int last_reduced, int last_factored) {
     return convex;
 }
 
+INLINE int count_fixed(const qp_work *work) {
+    int count = 0;
+    for (int k = 0; k < HORIZON; ++k) {
+        for (int input = 0; input < NU; ++input) {
+            count += work->fixed[k][input] != 0;
+        }
+    }
+    return count;
+}
+
 /* Factor the problem as it stands, with whichever inputs are fixed. */
 bool ctl_factor_problem(qp_solver *qp) {
     const int last = last_outdated(&qp->work);
@@ -66,16 +76,15 @@ bool ctl_factor_if_convex(qp_solver *qp, const real *least_pivots) {
     memcpy(fixed, work->fixed, sizeof fixed);
     memset(work->fixed, 0, sizeof fixed);
     work->factors = NO_FACTORS;
-    bool convex = ctl_factor_problem(qp), any_fixed = false;
+    bool convex = ctl_factor_problem(qp);
     for (int k = 0; k < HORIZON; ++k) {
         for (int input = 0; input < NU; ++input) {
             convex &= work->inverse[k][input] * least_pivots[input] <= 1;
-            any_fixed |= fixed[k][input] != 0;
         }
     }
     if (work->start == INPUT_ACTIVE_SET) {
         memcpy(work->fixed, fixed, sizeof fixed);
-        return convex && (!any_fixed || ctl_factor_problem(qp));
+        return convex && ctl_factor_problem(qp);
     }
     return convex && (work->start == INTERIOR_POINT || start_dual(qp));
 }
@@ -125,10 +134,7 @@ static bool meets_constraints(const qp_solver *qp) {
 /* Whether the dual method is the quicker for the inputs that are at their bounds. A pass must factor
  * the stages up to its last change again, which costs about as much as NX bounds' rows. */
 bool ctl_favours_dual(const qp_solver *qp) {
-    int fixed = 0;
-    for (int j = 0; NX > 6 && j < HORIZON * NU; ++j) {
-        fixed += qp->work.fixed[j / NU][j % NU] != 0;
-    }
+    const int fixed = NX > 6 ? count_fixed(&qp->work) : 0;
     return fixed > 0 && fixed <= FEW_ACTIVE && qp->settings.dual_iterations > 0;
 }
 
@@ -169,15 +175,21 @@ static bool solve_for_inputs(qp_solver *qp) {
 }
 
 static bool solve_by_active_sets(qp_solver *qp) {
+    bool rolled_out = false;
     if (qp->work.start == INPUT_ACTIVE_SET) {
         if (solve_for_inputs(qp)) {
             return true;
         }
-        if (is_spent(qp) || !start_dual(qp)) {
+        if (is_spent(qp)) {
+            return false;
+        }
+        memset(qp->work.fixed, 0, sizeof qp->work.fixed);
+        rolled_out = qp->solution.iterations == 1 && last_outdated(&qp->work) == NO_STAGE;
+        if (!start_dual(qp)) {
             return false;
         }
     }
-    return qp->work.start == DUAL_ACTIVE_SET && ctl_solve_dual(qp);
+    return qp->work.start == DUAL_ACTIVE_SET && ctl_solve_dual(qp, rolled_out);
 }
 
 static solver_status solve_from_either_start(qp_solver *qp, bool relaxed) {

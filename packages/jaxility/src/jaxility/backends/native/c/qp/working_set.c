@@ -48,7 +48,7 @@ static void append(qp_solver *qp) {
     a->softness = !a->violated ? 0 : b->l2 > 0 ? 1 / b->l2 : (own + usual) / EPSILON / EPSILON;
     a->regularisation = REGULARISATION * own;
     ldl_append(factors(w), own + a->softness, a->regularisation);
-    w->is_active[a->stage][a->bound] = true;
+    toggle_active(w, a->stage, a->bound);
     ++w->active;
 }
 
@@ -71,7 +71,7 @@ void ctl_drop_active(dual_work *w, int index) {
     real scratch[2 * MAX_ACTIVE];
     active_bound *a = &w->working_set[index];
     ldl_remove(factors(w), index, scratch);
-    w->is_active[a->stage][a->bound] = false;
+    toggle_active(w, a->stage, a->bound);
     w->free_rows[--w->active] = a->row;
     for (int i = 0; i < w->active - index; ++i) {
         a[i] = a[i + 1];

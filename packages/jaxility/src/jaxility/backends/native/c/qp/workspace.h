@@ -45,7 +45,7 @@ typedef struct {
     folded_bound folded[HORIZON * MAX_BOUNDS / 2];
     int active, folds;
     short free_rows[MAX_ACTIVE]; /* from `active` on */
-    bool is_active[HORIZON + 1][MAX_BOUNDS];
+    uint32_t is_active[HORIZON + 1][(MAX_BOUNDS + 31) / 32]; /* a bit for each bound */
 } dual_work;
 
 /* Two positive numbers whose product the interior point drives to zero, at LANES stages. */
@@ -131,7 +131,7 @@ real ctl_dual_curvature(const qp_solver *qp, int k, const qp_bound *b);
 
 /* warm_start.c and dual.c */
 bool ctl_start_dual(qp_solver *qp);
-bool ctl_solve_dual(qp_solver *qp);
+bool ctl_solve_dual(qp_solver *qp, bool rolled_out);
 
 /* barriers.c and interior_point.c */
 int ctl_start_barriers(qp_solver *qp, bool relaxed, bool within_bounds);
