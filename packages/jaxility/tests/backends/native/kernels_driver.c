@@ -97,14 +97,24 @@ int elementary(int which, double *x, int count) {
 /* With the lanes last: X = A^-1 X, which has two columns, and y = A'^-1 y. Returns the exchanges.
  */
 int solve_in_lanes(const double *A, double *X, double *y) {
-    vec entries[ROWS * ROWS], sides[ROWS * 2], transposed[ROWS], row[2];
-    int exchanges[LU_EXCHANGES(ROWS)], columns[ROWS];
-    in((real *)entries, A, ROWS * ROWS * LANES);
+    vec given[ROWS * ROWS], sides[ROWS * 2], transposed[ROWS];
+    /* Kept, so that each call also tests the clearing of the last one's factors. */
+    static vec entries[ROWS * ROWS];
+    static bool filled[LU_PATTERN(ROWS)];
+    static short columns[LU_PATTERN(ROWS)];
+    int exchanges[LU_EXCHANGES(ROWS)];
+    in((real *)given, A, ROWS * ROWS * LANES);
     in((real *)sides, X, ROWS * 2 * LANES);
     in((real *)transposed, y, ROWS * LANES);
-    const lanes_lu f = {entries, exchanges, ROWS};
-    lu_factor(f, columns);
-    lu_solve(f, sides, 2, row);
+    const lanes_lu f = {entries, exchanges, ROWS, filled, columns};
+    lu_clear(f);
+    for (int n = 0; n < ROWS * ROWS; ++n) {
+        if (lane_sum(vabs(given[n])) != 0) {
+            lu_add(f, n / ROWS, n % ROWS, given[n]);
+        }
+    }
+    lu_factor(f);
+    lu_solve(f, sides, 2);
     lu_solve_transposed(f, transposed);
     out(X, (real *)sides, ROWS * 2 * LANES);
     out(y, (real *)transposed, ROWS * LANES);

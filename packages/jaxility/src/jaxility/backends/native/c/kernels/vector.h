@@ -33,6 +33,8 @@ typedef double real;
 
 #define VECTORS(count) (((count) + LANES - 1) / LANES)
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
+/* The size of the parts, when `count` is cut evenly into as few as are within `most`. */
+#define EVEN_PART(count, most) (((count)-1) / (((count)-1) / (most) + 1) + 1)
 #define PADDED(count) (VECTORS(count) * LANES)
 
 #ifdef __GNUC__

@@ -78,8 +78,7 @@ static void differentiate(newton_work *w, vec (*start)[MODEL_VARIABLES]) {
             }
         }
     }
-    vec row[MODEL_VARIABLES];
-    lu_solve(factors(w), (vec *)w->sensitivities, MODEL_VARIABLES, row);
+    lu_solve(factors(w), (vec *)w->sensitivities, MODEL_VARIABLES);
 }
 
 /* From the start's sensitivities to the end's. */

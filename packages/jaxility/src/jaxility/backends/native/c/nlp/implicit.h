@@ -38,7 +38,7 @@ INLINE vec combined(const real *weights, const vec *values, int stride) {
 }
 
 INLINE lanes_lu factors(newton_work *w) {
-    return (lanes_lu){(vec *)w->matrix, w->exchanges, UNKNOWNS};
+    return (lanes_lu){(vec *)w->matrix, w->exchanges, UNKNOWNS, w->filled, w->columns};
 }
 
 /* Solve for the unknowns, from the guess that they hold, in at `most` factorisations. Returns one

@@ -50,36 +50,36 @@ static void evaluate(model_work *model, const substep *s, bool derivatives) {
 /* Returns zero, or NaN where a slope is not finite: an infinite one would give a step of zero. */
 static vec factor(newton_work *w, const substep *s) {
     vec zero = {0};
-    clear((vec *)w->matrix, UNKNOWNS * UNKNOWNS);
+    lu_clear(factors(w));
     for (int node = 0; node < NODES; ++node) {
         UNROLL_TINY
         for (int e = 0; e < JACOBIAN_ENTRIES; ++e) {
-            vec *row = w->matrix[NODES * jacobian_places[e][0] + node];
+            const int row = NODES * jacobian_places[e][0] + node;
             const vec entry = w->jacobians[node][e];
             const int column = jacobian_places[e][1], own = unknown_of(column);
             for (int other = 0; is_rate(column) && other < NODES; ++other) {
-                row[NODES * own + other] += differentiation[node][other] * s->rate * entry;
-                zero += 0 * row[NODES * own + other];
+                const vec slope = differentiation[node][other] * s->rate * entry;
+                lu_add(factors(w), row, NODES * own + other, slope);
+                zero += 0 * slope;
             }
             if (!is_rate(column) && column < ARGUMENTS) {
-                row[NODES * own + node] += entry;
+                lu_add(factors(w), row, NODES * own + node, entry);
                 zero += 0 * entry;
             }
         }
     }
-    int columns[UNKNOWNS];
-    lu_factor(factors(w), columns);
+    lu_factor(factors(w));
     return zero;
 }
 
 /* Leave the step, and return its largest entry relative to its unknown: NaN if it is not finite. */
 static vec find_step(newton_work *w, const substep *s) {
-    vec size = {0}, zero = {0}, room;
+    vec size = {0}, zero = {0};
     UNROLL_SMALL
     for (int i = 0; i < UNKNOWNS; ++i) {
         w->step[i] = -w->residuals[i];
     }
-    lu_solve(factors(w), w->step, 1, &room);
+    lu_solve(factors(w), w->step, 1);
     for (int i = 0; i < UNKNOWNS; ++i) {
         const vec step = vabs(w->step[i]);
         size = larger(step / (vabs(origin(s, i)) + vabs(w->unknowns[i]) + step + TINY), size);
@@ -121,9 +121,9 @@ static vec is_rounding(const newton_work *w, const substep *s, real slack) {
  * the same, and is better bisected. The residual is taken to change as a power of the
  * distance, fitted to its value and slope here. */
 static vec share_to_keep(newton_work *w, const vec *before, vec going, vec outside) {
-    vec former[UNKNOWNS], share = splat(1), overflowed = {0}, room;
+    vec former[UNKNOWNS], share = splat(1), overflowed = {0};
     memcpy(former, before, sizeof former);
-    lu_solve(factors(w), former, 1, &room);
+    lu_solve(factors(w), former, 1);
     for (int i = 0; i < UNKNOWNS; ++i) {
         const vec back = vabs(w->step[i]), ahead = vabs(former[i]), last = vabs(w->last[i]);
         const vec overshot = WHERE((w->step[i] * w->last[i] < 0) & (back > 2 * ahead) &

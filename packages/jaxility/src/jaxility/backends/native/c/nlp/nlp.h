@@ -75,6 +75,8 @@ typedef struct {
     vec slopes[MODEL_STATES][MODEL_VARIABLES];
     last_solution solutions[VECTORS(HORIZON)][MOST_SUBSTEPS];
     int exchanges[LU_EXCHANGES(UNKNOWNS)];
+    short columns[LU_PATTERN(UNKNOWNS)];
+    bool filled[LU_PATTERN(UNKNOWNS)];
 } newton_work;
 #endif
 
