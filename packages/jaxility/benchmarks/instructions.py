@@ -1,55 +1,59 @@
-"""Instructions per step: on this machine under callgrind, and on Arm under QEMU.
+"""Instructions per step: on this machine under Valgrind, and on Arm under QEMU.
 
-uv run python packages/jaxility/benchmarks/instructions.py [ROBOT ...]
+uv run python packages/jaxility/benchmarks/instructions.py [PROBLEM:TARGET ...]
+
+By default it counts each row of the table in docs/benchmarks.md, and fails if one has risen by 5%.
 """
 
-import re
 import sys
 import tempfile
 from pathlib import Path
 
+import counts
+from problems import CASES
+
 import jaxility
-from jaxility._loops._connection import Station, connect
-from jaxility._loops._simulate import schedule_for
+
+PAGE = Path(__file__).parents[3] / "docs/benchmarks.md"
+HEAD = "| problem | target | precision | median | worst | code | RAM | stack used |"
+MOST_RISE = 1.05
 
 
-def mean_under_callgrind(artifact: jaxility.Artifact, folder: Path) -> int:
-    """From the binary's own server, which calls `prepare` and `feedback` once for each step."""
-    run, report = jaxility.simulate(artifact), folder / "callgrind.out"
-    inputs = list(zip(run.x, schedule_for(artifact, None).demands(), strict=False))
-    # The binary is stripped, so count a run with the steps and a run with their overhead alone.
-    totals = []
-    for states in (inputs, [(x * float("nan"), demand) for x, demand in inputs]):
-        valgrind = ["valgrind", "--tool=callgrind", f"--callgrind-out-file={report}"]
-        with connect(artifact, Station("callgrind", timeout=120, emulator=valgrind)) as remote:
-            remote.run(states, restart=True)
-        totals.append(int(re.findall(r"^totals: (\d+)", report.read_text(), re.MULTILINE)[0]))
-    return round((totals[0] - totals[1]) / len(inputs))
+def published() -> dict[str, list[int]]:
+    """The median and the worst step of each row."""
+    table = PAGE.read_text().split(HEAD)[1].split("\n\n")[0]
+    rows = ([cell.strip() for cell in line.split("|")[1:]] for line in table.splitlines()[2:])
+    return {f"{row[0]}:{row[1]}": [int(n.replace(",", "")) for n in row[3:5]] for row in rows}
 
 
-def build(robot: str, target: str, iterations: int | None, folder: Path) -> jaxility.Artifact:
-    options = {"iterations": iterations}
-    return jaxility.build(robot, target=target, template_options=options, out=folder / "out")
+def count(name: str, out: str) -> tuple[int, int]:
+    problem, target = name.split(":")
+    case = CASES[problem]()
+    artifact = case.build(out, target, iterations=1)
+    if target == "host":
+        steps, stack = counts.instructions(artifact, jaxility.simulate(artifact, case.scenario)), None
+    else:
+        b = jaxility.benchmark(artifact, case.scenario, timeout=120)
+        steps, stack = (b.median_instructions, b.worst_instructions), b.stack_used_bytes
+    size, precision = artifact.manifest.binaries.footprint, artifact.manifest.problem.precision
+    cells = [f"{figure:,}" if figure else "" for figure in (*steps, size.flash, size.ram, stack)]
+    print(f"| {' | '.join([problem, target, precision, *cells])} |", flush=True)
+    return steps
 
 
-def main(robots: list[str], folder: Path) -> None:
-    print("| robot | host, mean instructions |\n|---|---|")
-    for robot in robots:
-        count = mean_under_callgrind(build(robot, "host", 1, folder), folder)
-        print(f"| {robot} | {count:,} |", flush=True)
-
-    print("\n| robot | target | precision | median | worst | code | RAM | stack used |")
-    print("|---" * 8 + "|")
-    for robot in robots:
-        for target in ("pi5", "cortex-m7", "ethos-u55", "cortex-m4"):
-            artifact = build(robot, target, 1, folder)
-            b = jaxility.benchmark(artifact, timeout=120)
-            figures = b.median_instructions, b.worst_instructions, b.flash_bytes, b.ram_bytes
-            cells = [f"{figure:,}" if figure else "" for figure in (*figures, b.stack_used_bytes)]
-            row = [robot, target, artifact.manifest.problem.precision, *cells]
-            print(f"| {' | '.join(row)} |", flush=True)
+def main(names: list[str]) -> str | None:
+    before = {} if names else published()
+    print(f"{HEAD}\n{'|---' * 8}|")
+    with tempfile.TemporaryDirectory() as out:
+        found = {name: count(name, out) for name in names or before}
+    risen = [
+        f"{name}: the {which} step takes {now:,} instructions, and {PAGE.name} says {then:,}"
+        for name in before
+        for which, now, then in zip(("median", "worst"), found[name], before[name], strict=True)
+        if now >= MOST_RISE * then
+    ]
+    return "\n".join(risen) or None
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(sys.argv[1:] or ["cartpole", "quadrotor"], Path(scratch))
+    sys.exit(main(sys.argv[1:]))

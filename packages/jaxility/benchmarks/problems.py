@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from learned import learned
 from scipy.optimize import fsolve
 
 import jaxility
@@ -16,10 +17,13 @@ class Case(NamedTuple):
     robot: Any
     options: dict[str, Any]
     scenario: jaxility.Scenario | None
+    template: str | None = None
 
     def build(self, out: Any, target: str = "host", **options: Any) -> jaxility.Artifact:
         options = self.options | options
-        return jaxility.build(self.robot, target=target, template_options=options, out=out)
+        return jaxility.build(
+            self.robot, target=target, template=self.template, template_options=options, out=out
+        )
 
 
 def from_zoo(robot: str, **options: Any) -> Case:
@@ -83,5 +87,8 @@ CASES: dict[str, Callable[[], Case]] = {
     "chain57": functools.partial(chain, 9),
     "chain33-rk4": functools.partial(chain, 5, "rk4"),
     "chain57-rk4": functools.partial(chain, 9, "rk4"),
+    "learned64": lambda: Case(*learned(64)),
+    "learned256": lambda: Case(*learned(256)),
     **{name: functools.partial(from_zoo, name) for name in ("racecar", "reactor")},
+    "quadrotor-lqr": lambda: Case("quadrotor", {}, None, "LQR"),
 }

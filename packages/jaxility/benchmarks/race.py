@@ -1,50 +1,60 @@
 """The native solver against acados at its fastest correct settings. Needs your own acados.
 
-uv run python packages/jaxility/benchmarks/race.py [RACE ...]
+uv run python packages/jaxility/benchmarks/race.py [--target x86-64-v4] [--counts] [RACE ...]
+
+With --counts, which needs Valgrind, it also gives acados's instructions and heap.
 """
 
-import sys
+import argparse
 import tempfile
-from typing import Any
 
-import jax.numpy as jnp
-import numpy as np
+import counts
+from problems import CASES
 
 import jaxility
-
-RACES = ["cartpole", "quadrotor", "arm6", "constrained", "racecar", "reactor"]
-
-
-def constrained() -> tuple[dict[str, Any], jaxility.Scenario]:
-    """The quadrotor climbs and descends at its speed limit, pressed against a pillar."""
-    pillar = jaxility.Constraint(
-        lambda x, u: jnp.sum((x[:2] - np.array([1.2, 0])) ** 2), lower=1, l1=100, l2=100
-    )
-    speed, angle = np.where(np.arange(13) == 9, 0.5, np.inf), np.linspace(0, np.pi, 200)
-    x_ref = np.tile(np.eye(13)[3], (200, 1))
-    x_ref[:, 0], x_ref[:, 1] = 1.2 - 0.7 * np.cos(angle), 0.7 * np.sin(angle)
-    x_ref[:100, 2] = 2.5
-    options = {"x_min": -speed, "x_max": speed, "constraints": {"pillar": pillar}}
-    return options, jaxility.Scenario(np.eye(13)[3], 200, x_ref=x_ref)
+from jaxility._pipeline import as_real_time_iteration
+from jaxility.backends import find_backend
 
 
-def main(races: list[str], out: str) -> None:
-    print("| race | median | worst | feedback | acados | worst | feedback | ratio | settings |")
-    print("|---" * 9 + "|")
-    for name in races:
-        options, scenario = constrained() if name == "constrained" else ({}, None)
-        robot = "quadrotor" if name == "constrained" else name
-        artifact = jaxility.build(robot, template_options=options, out=out)
-        ours = jaxility.benchmark(artifact, scenario, vs="acados")
-        peer = ours.peer
-        times = [t for r in (ours, peer) for t in (r.median_us, r.worst_us, r.feedback_median_us)]
-        ratios = f"{peer.median_us / ours.median_us:.1f}× / {peer.worst_us / ours.worst_us:.1f}×"
-        print(
-            f"| {' | '.join([name, *(f'{t:.1f}' for t in times), ratios, peer.settings])} |",
-            flush=True,
-        )
+def least(artifact: jaxility.Artifact, scenario: jaxility.Scenario | None) -> tuple[float, float]:
+    """The median and the worst step, each from the quickest of several processes."""
+    runs = [jaxility.benchmark(artifact, scenario, repeats=5) for _ in range(7)]
+    return min(run.median_us for run in runs), min(run.worst_us for run in runs)
+
+
+def race(name: str, target: str, with_counts: bool, out: str) -> list[str]:
+    case = CASES[name]()
+    artifact = case.build(out, target, iterations=1)
+    ours = jaxility.benchmark(artifact, case.scenario, vs="acados", repeats=11, timeout=600)
+    peer = ours.peer
+    times = ours.median_us, ours.worst_us, ours.feedback_median_us
+    times += peer.median_us, peer.worst_us, peer.feedback_median_us
+    ratios = peer.median_us / ours.median_us, peer.worst_us / ours.worst_us
+    checked = least(case.build(out, target), case.scenario)
+    cells = [name, *(f"{x:,.1f}" for x in (*times, *ratios, *checked)), peer.settings]
+    if with_counts:
+        acados, run = find_backend("acados"), jaxility.simulate(artifact, case.scenario)
+        rival = as_real_time_iteration(artifact, acados)
+        tuning = acados.tunings(artifact._built.problem)[peer.settings]
+        figures = *counts.instructions(rival, run, tuning), counts.heap_bytes(rival, run, tuning)
+        cells += [f"{figure:,}" for figure in figures]
+    return cells
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("races", nargs="*", metavar="RACE", help=", ".join(CASES))
+    parser.add_argument("--target", default="host")
+    parser.add_argument("--counts", action="store_true")
+    given = parser.parse_args()
+    columns = "race|median|worst|feedback|acados median|worst|feedback|times faster, median|worst"
+    columns += "|default step, median|worst|acados's settings"
+    columns += "|its instructions, median|worst|heap" * given.counts
+    print(f"| {columns.replace('|', ' | ')} |\n{'|---' * (columns.count('|') + 1)}|")
+    with tempfile.TemporaryDirectory() as out:
+        for name in given.races or CASES:
+            print(f"| {' | '.join(race(name, given.target, given.counts, out))} |", flush=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main(sys.argv[1:] or RACES, scratch)
+    main()

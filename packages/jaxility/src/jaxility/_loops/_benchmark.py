@@ -21,7 +21,8 @@ from jaxility.runtime import SOLVED
 class Benchmark:
     """Times if the binary ran on real hardware; instructions, and no times, if it was emulated.
 
-    A step's figure is its median over the repeats. These are statistics of those over the steps.
+    A step's figure is its median over the repeats, or in a race its least. These are statistics of
+    those over the steps.
     """
 
     where: str
@@ -70,7 +71,7 @@ def benchmark(
     station = find_station(artifact.manifest.target.profile, ssh, serial, baud, timeout)
     if repeats is not None:
         repeats = checks.integer("repeats", repeats, 1, 10_000)
-    peer = None if vs is None else find_peer(vs)
+    peer = None if vs is None else find_peer(vs, artifact.manifest.target.profile)
     if peer:
         artifact = entrant(artifact, station)
     run = simulate(artifact, scenario)
@@ -108,7 +109,8 @@ def measure(
             [[(s.prepare_ns, s.feedback_ns) for s in steps] for steps in passes], float
         )
 
-    whole, feedback = np.median(parts.sum(axis=2), axis=0), np.median(parts[..., 1], axis=0)
+    usual = np.min if rival else np.median
+    whole, feedback = usual(parts.sum(axis=2), axis=0), usual(parts[..., 1], axis=0)
     figures = {
         "median": np.median(whole),
         "p99": np.percentile(whole, 99, method="higher"),

@@ -7,10 +7,11 @@ import numpy as np
 
 from jaxility._base import Array, JaxilityError
 from jaxility._loops._connection import Station, connect
-from jaxility._loops._protocol import TimedStep
+from jaxility._loops._protocol import Remote, TimedStep
 from jaxility._loops._schedule import Demand
 from jaxility._pipeline import Artifact, as_real_time_iteration
 from jaxility.backends import Backend, Feature, find_backend
+from jaxility.targets import Target
 
 TOLERANCE = 1e-4
 """Of the input's range."""
@@ -35,9 +36,10 @@ class Peer:
     """The largest between its controls and ours, as a fraction of the input's range."""
 
 
-def find_peer(name: object) -> Backend:
+def find_peer(name: object, target: Target) -> Backend:
     backend = find_backend(name, Feature.TUNING)
     backend.check_installed()
+    backend.check_race(target)
     return backend
 
 
@@ -67,25 +69,29 @@ def race(
     inputs: Sequence[tuple[Array, Demand]],
     repeats: int,
 ) -> tuple[Passes, Peer]:
-    """Our passes, and the peer's result from passes that alternate with them."""
+    """Our passes, and the peer's result from passes that alternate with them.
+
+    A busy neighbour or an unlucky layout of memory slows a whole process. So each repeat starts
+    new ones, and a step's time is its least.
+    """
     problem = artifact.manifest.problem
     rival, tunings = as_real_time_iteration(artifact, peer), peer.tunings(artifact._built.problem)
+
+    def attempt(remote: Remote, tuning: str) -> list[TimedStep]:
+        return remote.run(inputs, restart=True, tuning=tunings[tuning])
 
     with connect(artifact, station) as ours, connect(rival, station) as theirs:
         controls = np.array([step.u for step in ours.run(inputs, restart=True)])
         lower, upper = np.array(problem.box("u"))
         span = np.where(np.isfinite(upper - lower), upper - lower, np.ptp(controls, axis=0))
 
-        def attempt(tuning: str) -> list[TimedStep]:
-            return theirs.run(inputs, restart=True, tuning=tunings[tuning])
-
         differences, medians, worsts = {}, {}, {}
         for tuning in tunings:
-            steps = attempt(tuning)
+            steps = attempt(theirs, tuning)
             gaps = np.abs([step.u for step in steps] - controls) / np.where(span > 0, span, 1)
             differences[tuning] = float(gaps.max())
             if gaps.max() <= TOLERANCE and all(step.status == "ok" for step in steps):
-                totals = _times([steps, attempt(tuning), attempt(tuning)]).sum(1)
+                totals = _least_times([steps, attempt(theirs, tuning)])[0]
                 medians[tuning], worsts[tuning] = np.median(totals), totals.max()
         if not medians:
             raise JaxilityError(
@@ -94,22 +100,24 @@ def race(
                 f"differs by {min(differences.values()):.2g}."
             )
 
-        # The choice is noisy, so the best few all run in the final, and the best of them counts.
-        finalists = {
-            tuning
-            for figures in (medians, worsts)
-            for tuning in sorted(figures, key=figures.__getitem__)[:_FINALISTS]
-        }
-        own: Passes = []
-        passes: dict[str, Passes] = {tuning: [] for tuning in finalists}
-        for _ in range(repeats):
-            own.append(ours.run(inputs, restart=True))
-            for tuning in finalists:
-                passes[tuning].append(attempt(tuning))
+    # The choice is noisy, so the best few all run in the final, and the best of them counts.
+    finalists = {
+        tuning
+        for figures in (medians, worsts)
+        for tuning in sorted(figures, key=figures.__getitem__)[:_FINALISTS]
+    }
+    own: Passes = []
+    passes: dict[str, Passes] = {tuning: [] for tuning in sorted(finalists)}
+    for _ in range(repeats):
+        with connect(artifact, station) as ours, connect(rival, station) as theirs:
+            for _ in range(2):  # the first finds the caches cold
+                own.append(ours.run(inputs, restart=True))
+            for tuning, made in passes.items():
+                made += attempt(theirs, tuning), attempt(theirs, tuning)
 
-    times = {tuning: _times(passes[tuning]) for tuning in finalists}
-    usual = min(times, key=lambda tuning: float(np.median(times[tuning].sum(1))))
-    steady = min(times, key=lambda tuning: float(times[tuning].sum(1).max()))
+    times = {tuning: _least_times(made) for tuning, made in passes.items()}
+    usual = min(times, key=lambda tuning: float(np.median(times[tuning][0])))
+    steady = min(times, key=lambda tuning: float(times[tuning][0].max()))
     record = rival.manifest.target.dependency
     assert record is not None
     return own, Peer(
@@ -117,15 +125,15 @@ def race(
         version=record.version,
         settings=usual,
         worst_settings=steady,
-        median_us=round(float(np.median(times[usual].sum(1))), 3),
-        worst_us=round(float(times[steady].sum(1).max()), 3),
-        feedback_median_us=round(float(np.median(times[usual][:, 1])), 3),
-        feedback_worst_us=round(float(times[steady][:, 1].max()), 3),
+        median_us=round(float(np.median(times[usual][0])), 3),
+        worst_us=round(float(times[steady][0].max()), 3),
+        feedback_median_us=round(float(np.median(times[usual][1])), 3),
+        feedback_worst_us=round(float(times[steady][1].max()), 3),
         difference=max(differences[usual], differences[steady]),
     )
 
 
-def _times(passes: Passes) -> Array:
-    """Microseconds in each step's two parts, as the median over the passes."""
-    parts = [[(step.prepare_ns, step.feedback_ns) for step in steps] for steps in passes]
-    return np.asarray(np.median(parts, axis=0) / 1000)
+def _least_times(passes: Passes) -> Array:
+    """Microseconds in each step, and in its feedback, as the least over the passes."""
+    ns = [[(s.prepare_ns + s.feedback_ns, s.feedback_ns) for s in steps] for steps in passes]
+    return np.asarray(np.min(ns, axis=0).T / 1000)

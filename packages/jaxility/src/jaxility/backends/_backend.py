@@ -22,6 +22,10 @@ class Backend(Protocol):
 
     def generate(self, problem: Problem, precision: str, target: Target) -> Implementation: ...
 
+    def check_race(self, target: Target) -> None:
+        """Raise unless its own libraries use the instructions that the target does."""
+        return
+
     def tunings(self, problem: Problem) -> Mapping[str, int]:
         """Each in words, and as the number that the header's `CTL_TUNE` takes."""
         return {}

@@ -24,6 +24,7 @@ from ._profiles import (
     PI5 as PI5,
     PROFILES as PROFILES,
     QUALCOMM_IQ10 as QUALCOMM_IQ10,
+    X86_64_V4 as X86_64_V4,
 )
 from ._recipe import (
     C_FLAGS as C_FLAGS,

@@ -121,6 +121,19 @@ HOST_LINUX = Target(
     architecture="host",
     toolchains=(_ZIG, _GCC),
 )
+X86_64_V4 = Target(
+    name="x86-64-v4",
+    family="x86-64-v4",
+    system="linux",
+    architecture="x86_64",
+    # Left to themselves, compilers split each vector in two.
+    cpu="x86_64_v4-prefer_256_bit",
+    gcc_flags=("-march=x86-64-v4", "-mprefer-vector-width=512"),
+    cpu_features=("avx512f", "avx512bw", "avx512cd", "avx512dq", "avx512vl"),
+    vector_bytes=64,
+    toolchains=(_ZIG, _GCC),
+    quirks=("AVX-512; a model of a few states is mostly padding",),
+)
 
 
 def _mock(name: str, like: Target) -> Target:
@@ -143,7 +156,7 @@ MOCK_CORTEX_A = _mock("mock-cortex-a", PI5)
 MOCK_CORTEX_M = _mock("mock-cortex-m", CORTEX_M4)
 
 PROFILES = (
-    *(HOST_LINUX, HOST_DARWIN, APPLE_SILICON),
+    *(HOST_LINUX, HOST_DARWIN, APPLE_SILICON, X86_64_V4),
     *(PI5, CORTEX_A55, CORTEX_A78, CORTEX_A710, NEOVERSE_N1, QUALCOMM_IQ10),
     *(CORTEX_M4, CORTEX_M7, ETHOS_U55, ETHOS_U65),
     *(MOCK_CORTEX_A, MOCK_CORTEX_M),

@@ -1,8 +1,9 @@
 import itertools
+import re
 from collections.abc import Mapping
 from typing import Any
 
-from jaxility._base import JaxilityError
+from jaxility._base import JaxilityError, reporting
 from jaxility._codegen import Implementation
 from jaxility._problem import Problem
 from jaxility.backends._backend import Backend
@@ -14,6 +15,8 @@ from jaxility.backends.acados._ocp import formulate
 from jaxility.targets import Target
 
 _MODES = ("SPEED_ABS", "SPEED", "BALANCE")
+_X86_KERNELS = {32: "X64_INTEL_HASWELL", 64: "X64_INTEL_SKYLAKE_X"}
+"""By the bytes in a vector."""
 
 
 class Acados(Backend):
@@ -25,6 +28,17 @@ class Acados(Backend):
 
     def generate(self, problem: Problem, precision: str, target: Target) -> Implementation:
         return generate(problem, target)
+
+    def check_race(self, target: Target) -> None:
+        header = find_acados().root / "include/blasfeo/include/blasfeo_target.h"
+        with reporting(f"read {header}"):
+            kernels = re.findall(r"#define TARGET_(\w+)", header.read_text())[0]
+        wanted = _X86_KERNELS.get(target.vector_bytes) if target.architecture == "x86_64" else None
+        if wanted and kernels != wanted:
+            raise JaxilityError(
+                f"a race needs the same instructions on both sides, and this acados has BLASFEO's "
+                f"{kernels} kernels. For {target.name}, build it with -DBLASFEO_TARGET={wanted}."
+            )
 
     def tunings(self, problem: Problem) -> Mapping[str, int]:
         horizon = problem.grid.horizon
