@@ -95,15 +95,15 @@ def forms(artifact: jaxility.Artifact) -> dict[str, Form]:
 def set_up(form: Form, **settings: float) -> osqp.OSQP:
     solver, vectors = osqp.OSQP(), np.split(form.constant, [len(form.P), -len(form.A)])
     P, A = sparse.csc_matrix(np.triu(form.P)), sparse.csc_matrix(form.A)
-    solver.setup(P, vectors[0], A, *vectors[1:], verbose=False, adaptive_rho=False, **settings)
+    solver.setup(P, vectors[0], A, *vectors[1:], verbose=False, adaptive_rho=False, max_iter=300, **settings)
     return solver
 
 
 def ranked(form: Form, given: np.ndarray, inputs: np.ndarray, allowed: float) -> list[dict]:
     """The settings that are accurate enough in float64, by the iterations of their worst step."""
     found = []
-    for rho, eps, check in itertools.product(np.logspace(-3, 1, 9), (1e-3, 1e-4, 1e-5), (1, 5)):
-        settings = {"rho": rho, "eps_abs": eps, "eps_rel": eps, "check_termination": check}
+    for rho, eps, check in itertools.product(np.logspace(-3, 0, 7), np.logspace(-6, -3, 7), (1, 5)):
+        settings = {"rho": float(rho), "eps_abs": float(eps), "eps_rel": float(eps), "check_termination": check}
         solver, counts, error = set_up(form, **settings), [], 0.0
         for row, u in zip(given, inputs, strict=True):
             q, low, high = np.split(form.constant + form.linear @ row, [len(form.P), -len(form.A)])
@@ -111,6 +111,8 @@ def ranked(form: Form, given: np.ndarray, inputs: np.ndarray, allowed: float) ->
             result = solver.solve(raise_error=False)
             counts.append(result.info.iter * (1 + 1 / check))  # a check costs about an iteration
             error = max(error, np.abs(result.x[: len(u)] - u).max())
+            if error > allowed:
+                break
         found += [(max(counts), settings)] * bool(error <= allowed)
     return [settings for _, settings in sorted(found, key=lambda pair: pair[0])]
 
@@ -120,8 +122,7 @@ def array(kind: str, name: str, values: np.ndarray) -> str:
     return f"static const {kind} {name}{''.join(f'[{n}]' for n in values.shape)} = {entries};\n"
 
 
-def emulate(form: Form, settings: dict, given: np.ndarray, folder: Path) -> tuple[np.ndarray, ...]:
-    """Each step's instructions and input."""
+def compile_image(form: Form, settings: dict, given: np.ndarray, folder: Path) -> Path:
     set_up(form, **settings).codegen(folder, use_float=True, extension_name=None, force_rewrite=True)
     linear = sparse.csr_matrix(form.linear)
     data = f"#define N {len(form.P)}\n#define M {len(form.A)}\n" + array("float", "given", given)
@@ -133,9 +134,13 @@ def emulate(form: Form, settings: dict, given: np.ndarray, folder: Path) -> tupl
     link = "-nostartfiles", "--specs=nosys.specs", "-Wl,-e,start", "-lm", "-o", "image"
     sources = "driver.c", "workspace.c", *map(str, folder.glob("src/*.c"))
     subprocess.run(["arm-none-eabi-gcc", *flags, *sources, *link], cwd=folder, check=True)
-    with counting(clock := []) as options:
-        written = subprocess.check_output(["qemu-arm", "-cpu", "max", *options, folder / "image"])
-    return np.diff(clock)[::2], np.frombuffer(written, np.float32).reshape(len(given), -1)
+    return folder / "image"
+
+
+def emulate(image: Path, *options: str) -> np.ndarray:
+    """The inputs, one after another."""
+    written = subprocess.check_output(["qemu-arm", "-cpu", "max", *options, image])
+    return np.frombuffer(written, np.float32)
 
 
 def main(folder: Path) -> None:
@@ -149,12 +154,16 @@ def main(folder: Path) -> None:
     given, inputs = np.hstack([run.x[:-1] - p.x_ref, run.x_ref - p.x_ref]), run.u - p.u_ref
     allowed = ALLOWED * (p.u_max - p.u_min).max()
     for name, form in forms(host).items():
-        for settings in ranked(form, given, inputs, allowed):
-            steps, found = emulate(form, settings, given, folder / name)
-            if np.abs(found - inputs).max() <= allowed:
-                cells = f"{np.median(steps):,.0f} | {steps.max():,} | {settings}"
-                print(f"| OSQP, {name} | {cells} |", flush=True)
+        for settings in ranked(form, given, inputs, allowed)[:8]:
+            image = compile_image(form, settings, given, folder / name)
+            if np.abs(emulate(image) - inputs.ravel()).max() <= allowed:
+                with counting(clock := []) as options:
+                    emulate(image, *options)
+                steps = np.diff(clock)[::2]
+                print(f"| OSQP, {name} | {np.median(steps):,.0f} | {steps.max():,} | {settings} |")
                 break
+        else:
+            print(f"| OSQP, {name} | | | none is accurate enough |")
 
 
 if __name__ == "__main__":

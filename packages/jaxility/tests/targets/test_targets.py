@@ -1,6 +1,8 @@
 import shutil
+import re
 import subprocess
 
+import numpy as np
 import pytest
 
 import jaxility
@@ -19,7 +21,7 @@ SHORT = jaxility.Scenario([0, 0.5, 0, 0], 12)
 def test_profiles_have_distinct_hashes():
     zig = ToolchainRecord(name="zig", version="0", identity="")
     records = [TargetRecord(profile=profile, toolchain=zig, commands=()) for profile in PROFILES]
-    assert len({chain_of(record)["robot"] for record in records}) == 15
+    assert len({chain_of(record)["robot"] for record in records}) == 16
 
 
 @pytest.mark.parametrize(
@@ -38,6 +40,18 @@ def test_the_other_profiles_build_and_run(built, target, toolchain):
     assert artifact.manifest.problem.precision == (
         "float32" if target == "mock-cortex-m" else "float64"
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("toolchain", "precision"), [("zig", "float64"), ("gcc", "float32")])
+def test_avx512_uses_whole_registers_and_controls_as_the_host_does(built, toolchain, precision):
+    """Where the processor lacks it, the same sources run in vectors that the compiler splits."""
+    wide = built("quadrotor", target="x86-64-v4", toolchain=toolchain, precision=precision)
+    code = subprocess.check_output(["objdump", "-d", wide.path / "lib/libquadrotor.so"], text=True)
+    products = re.findall(r"vfn?madd\d+p[sd] .*%([xyz])mm\d+$", code, re.MULTILINE)
+    assert products.count("z") > 0.9 * len(products)
+    found, expected = jaxility.simulate(wide), jaxility.simulate(built("quadrotor"))
+    np.testing.assert_allclose(found.u, expected.u, atol=1e-7 if precision == "float64" else 0.02)
 
 
 @pytest.mark.slow

@@ -98,7 +98,7 @@ def bench(
     """Build, and time each step, or count its instructions under QEMU."""
     _loops.find_station(targets.find_target(order.target), **vars(board))  # to fail before building
     if vs is not None:
-        _loops.find_peer(vs)
+        _loops.find_peer(vs, targets.find_target(order.target))
     result = jaxility.benchmark(*_build_to_run(order), **vars(board), vs=vs, repeats=repeats)
     return Report(dataclasses.asdict(result), table(_commands.bench_rows(result)))
 
