@@ -1,4 +1,4 @@
-"""Controllers for models that hold a network or a long loop. Each build checks its C against JAX."""
+"""Controllers for models that hold a network or a long loop. A build checks its C against JAX."""
 
 import itertools
 import subprocess

@@ -146,6 +146,23 @@ def attention_and_ensembles():
     return policy
 
 
+def long_loops():
+    """Too long to unroll: one within another, backwards, and with a counter as an index."""
+
+    def policy(x):
+        drive, series = jnp.sin(x), weights(2500, 2).astype(np.float32)
+
+        def cell(h, row):
+            settle = lambda i, z: 0.7 * z + 0.1 * drive[i] * row[0][0]
+            h = jnp.tanh(lax.fori_loop(0, 9, settle, h) @ weights(SIZE, SIZE) + drive * row[1])
+            return h, (h[:2], h[0] > 0)
+
+        h, (rows, signs) = lax.scan(cell, x, (series, 9 * series[:, 1] + x[0]), reverse=True)
+        return joined(h, rows[::700], signs[:3], drive)
+
+    return policy
+
+
 def choices_and_loops():
     def policy(x):
         stacked, rows = lax.scan(
@@ -217,6 +234,7 @@ def jixp_module():
         *((layers_of_every_width, size) for size in (0, 16, 32)),
         *((activations, 16), (mathematics, 0), (rearranging, 32), (attention_and_ensembles, 16)),
         *((choices_and_loops, 16), (convolutions, 32), (equinox, 0), (flax, 16), (jixp_module, 32)),
+        *((long_loops, size) for size in (0, 32)),
     ],
 )
 def test_the_c_matches_jax_and_passes_on_a_nan_as_it_does(make, vector_bytes, tmp_path):

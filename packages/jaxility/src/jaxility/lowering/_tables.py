@@ -1,4 +1,4 @@
-"""Tables of constants or of parameters, read at a traced index in a time that does not grow with their length."""
+"""Tables, read at a traced index in a time that does not grow with their length."""
 
 import functools
 import hashlib

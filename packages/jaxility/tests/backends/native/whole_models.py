@@ -1,4 +1,4 @@
-"""Functions f(x, p) with products, loops or tables that stay whole. `p` is not differentiated by."""
+"""Functions f(x, p) with products, loops or tables that stay whole. Derivatives are by `x`."""
 
 import itertools
 

@@ -5,8 +5,9 @@ elementwise work still to be done. Booleans and small integers are held as float
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,10 @@ class Formula:
     stored: View | None = None
 
 
+class TooManyKernelsError(LoweringError):
+    """Keeping its scans as loops may yet make the policy fit."""
+
+
 def check_size(shape: Sequence[int]) -> None:
     if math.prod(shape) > MAX_ELEMENTS:
         raise LoweringError(
@@ -40,6 +45,8 @@ def check_size(shape: Sequence[int]) -> None:
 
 @dataclass
 class Builder:
+    rolls: bool = False
+    """Whether a long scan stays a loop."""
     kernels: list[Kernel] = field(default_factory=list)
     _constants: dict[bytes, Buffer] = field(default_factory=dict)
 
@@ -113,6 +120,32 @@ class Builder:
         matrix = self._whole(weights.reshape(rows.shape[1], -1))
         return self._add(Kernel("dense", result, [rows, matrix]))
 
+    def loop(
+        self, first: Sequence[Value], xs: Sequence[Value], length: int, step: Callable[[View], Value]
+    ) -> View:
+        """The last carry, and then each step's yield. `step` takes the carry and a row of each of
+        `xs`, and gives the next carry and its yield, all laid end to end."""
+        carry, sizes = self.joined(first), [math.prod(x.shape[1:]) for x in xs]
+        starts = accumulate((length * size for size in sizes), initial=0)
+        places = (start + fresh((length, n)).index for start, n in zip(starts, sizes, strict=False))
+        rows = self.pick(xs, np.hstack([np.zeros((length, 0), int), *places]))
+        rows = rows if nest(rows.index).is_one_run or not rows.index.size else self.copy(rows)
+
+        argument = fresh([carry.index.size + sum(sizes)])
+        outer, self.kernels = self.kernels, []
+        try:
+            body = self.finish(argument.buffer, step(argument))
+        finally:
+            self.kernels = outer
+        own = {argument.buffer, *(kernel.writes.buffer for kernel in body.kernels)}
+        read = dict.fromkeys(view.buffer for kernel in body.kernels for view in kernel.reads)
+        captured = [View(b, np.arange(b.size)) for b in read if b not in own and b.values is None]
+        results = fresh([carry.index.size + length * (body.result.size - carry.index.size)])
+        return self._add(Kernel("loop", results, [carry, rows, *captured], body=body))
+
+    def joined(self, values: Sequence[Value]) -> View:
+        return self.pick(values, np.arange(sum(math.prod(value.shape) for value in values)))
+
     def _rows(self, value: Value, outer: Sequence[int]) -> View:
         """As a matrix whose rows are all laid out alike."""
         view = self.view(value)
@@ -156,7 +189,7 @@ class Builder:
 
     def _add(self, kernel: Kernel) -> View:
         if len(self.kernels) == MAX_KERNELS:
-            raise LoweringError(
+            raise TooManyKernelsError(
                 f"the policy is too large for plain C: it needs more than {MAX_KERNELS:,} loops. "
                 "Work on whole arrays and take fewer steps, or export it and pass its actions in."
             )

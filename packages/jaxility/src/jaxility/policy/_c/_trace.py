@@ -22,11 +22,12 @@ from jaxility.lowering import (
     untraceable,
 )
 from jaxility.policy._c import _layers  # noqa: F401 (registers them)
-from jaxility.policy._c._builder import MAX_KERNELS, Builder, Value, check_size
+from jaxility.policy._c._builder import MAX_KERNELS, Builder, TooManyKernelsError, Value, check_size
 from jaxility.policy._c._rules import RULES, Operation, rule, select
 from jaxpr_core import Link
 
 _CALLS = ("custom_jvp_call", "custom_vjp_call", "custom_vmap_call", "remat2")
+MAX_STEPS, _LEAST_ROLLED = 100_000, 8
 _FLOW = ("scan", "cond")
 _HELD = ("float32", "int32", "bool")
 _RANDOM = (
@@ -58,24 +59,32 @@ def trace(policy: Callable[..., Any], inputs: Mapping[str, int], outputs: int) -
             raise LoweringError(message, failure.source) from error
         _check_result(result, outputs)
 
-        builder, observation = Builder(), fresh([sum(inputs.values())])
-        # A vector may be read past its end, which the caller's array does not allow.
-        own = builder.copy(observation)
-        parts = np.split(own.index, np.cumsum([*inputs.values()])[:-1])
-        strays = OutOfRangeLog()
+        # Unrolled, a scan's steps fold their constants and take the kernel for constant weights.
+        try:
+            return _compile(jaxpr, [*inputs.values()], Builder())
+        except TooManyKernelsError:
+            return _compile(jaxpr, [*inputs.values()], Builder(rolls=True))
 
-        def apply(step: jc.Step) -> tuple[Sequence[Value | LoweringError], None]:
-            op = Operation(builder, step)
-            if windows := _windows(op, step.args):
-                strays.note(step.site, *windows)
-            return _apply(op), None
 
-        interpreter = jc.Interpreter({}, default=apply, constant=_constant)
-        (action,), _ = interpreter.run(jaxpr, [View(own.buffer, part) for part in parts])
+def _compile(jaxpr: Any, sizes: Sequence[int], builder: Builder) -> Program:
+    observation, strays = fresh([sum(sizes)]), OutOfRangeLog()
+    # A vector may be read past its end, which the caller's array does not allow.
+    own = builder.copy(observation)
+    parts = np.split(own.index, np.cumsum(sizes)[:-1])
+
+    def apply(step: jc.Step) -> tuple[Sequence[Value | LoweringError], None]:
+        op = Operation(builder, step)
+        if windows := _windows(op, step.args):
+            strays.note(step.site, *windows)
+        return _apply(op), None
+
+    interpreter = jc.Interpreter({}, default=apply, constant=_constant)
+    (action,), _ = interpreter.run(jaxpr, [View(own.buffer, part) for part in parts])
     if isinstance(action, LoweringError):
         raise action
+    program = builder.finish(observation.buffer, action)
     strays.warn()
-    return builder.finish(observation.buffer, action)
+    return program
 
 
 def _check_result(result: Any, size: int) -> None:
@@ -182,16 +191,52 @@ def _enter(op: Operation, region: jc.Region, args: Sequence[Value]) -> list[Valu
 @rule("scan")
 def _scan(op: Operation, *args: Value) -> list[Value]:
     (body,), length = jc.regions(op.step.eqn), op.params["length"]
-    if not 0 < length <= MAX_KERNELS:
-        raise op.refusal(f"it is unrolled, so it must take from 1 to {MAX_KERNELS:,} steps.")
+    if not 0 < length <= MAX_STEPS:
+        raise op.refusal(f"it must take from 1 to {MAX_STEPS:,} steps.")
     consts, carry, xs = (body.operands(args, link) for link in (Link.WHOLE, Link.CARRY, Link.SLICE))
     order, rows = slice(None, None, -1 if op.params["reverse"] else 1), []
+    if op.builder.rolls and length >= _LEAST_ROLLED:
+        return _rolled(op, body, consts, carry, xs, order)
+    if length > MAX_KERNELS:
+        raise TooManyKernelsError(f"this `scan` cannot be unrolled: it takes {length:,} steps.")
     for i in range(length)[order]:
         sliced = [op.builder.rearranged(x, lambda a, i=i: a[i]) for x in xs]
         results = _enter(op, body, [*consts, *carry, *sliced])
         carry = results[: len(carry)]
         rows.append(results[len(carry) :])
     return [*carry, *(op.builder.stack(column) for column in zip(*rows[order], strict=True))]
+
+
+def _rolled(
+    op: Operation,
+    body: jc.Region,
+    consts: Sequence[Value],
+    carry: Sequence[Value],
+    xs: Sequence[Value],
+    order: slice,
+) -> list[Value]:
+    builder, length, types = op.builder, op.params["length"], avals(op.step.eqn.outvars)
+    # What is still to be computed must be so before the loop, and not within it.
+    given = [x if isinstance(x, np.ndarray) else builder.view(x) for x in consts]
+
+    def cut(view: View, shapes: Sequence[Sequence[int]]) -> list[Value]:
+        parts = np.split(view.index, np.cumsum([math.prod(s) for s in shapes], dtype=int), axis=-1)
+        pairs = zip(parts, shapes, strict=False)
+        return [View(view.buffer, part.reshape((*part.shape[:-1], *s))) for part, s in pairs]
+
+    def step(argument: View) -> Value:
+        operands = cut(argument, [*(x.shape for x in carry), *(x.shape[1:] for x in xs)])
+        return builder.joined(_enter(op, body, [*given, *operands]))
+
+    _check_types(op, [*carry, *xs])
+    in_order = [builder.rearranged(x, lambda a: a[order]) for x in xs]
+    results = builder.loop(carry, in_order, length, step)
+    last, yields = np.split(results.index, [sum(math.prod(x.shape) for x in carry)])
+    rows = View(results.buffer, yields.reshape(length, -1)[order])
+    return [
+        *cut(View(results.buffer, last), [x.shape for x in carry]),
+        *cut(rows, [aval.shape[1:] for aval in types[len(carry) :]]),
+    ]
 
 
 @rule("cond")
