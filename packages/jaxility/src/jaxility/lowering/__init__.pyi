@@ -13,7 +13,7 @@ from ._lower import (
 )
 from ._nest import Index as Index, Nest as Nest, nest as nest
 from ._out_of_range import OutOfRangeLog as OutOfRangeLog
-from ._products import Product as Product, products_by as products_by
+from ._products import Product as Product
 from ._program import (
     Buffer as Buffer,
     Kernel as Kernel,

@@ -3,11 +3,8 @@
 A matrix here is an array of floats if it is constant, and otherwise one of scalars.
 """
 
-import contextlib
 import functools
 import hashlib
-from collections.abc import Iterator
-from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,7 +20,6 @@ LEAST_COMPUTED = 1024
 """The same if they are computed, when the scalars would share more of their work."""
 _LEAST_SPARSE = 4096
 """The same if most entries are zero."""
-_BLAS = ContextVar[str | None]("blas", default=None)
 
 
 @dataclass(frozen=True)
@@ -72,22 +68,8 @@ class Product:
             arguments.append(matrix := casadi.MX.sym("matrix", self.depth, self.rows))
         else:  # the zeros show what does not depend on what
             matrix = casadi.sparsify(casadi.DM(self.constant.T))
-        if blas := _BLAS.get():
-            result = casadi.mtimes(matrix.T, arguments[0], blas)
-        else:  # this way round, CasADi's own loops read the matrix in order
-            result = casadi.mtimes(arguments[0].T, matrix).T
-        options = {"never_inline": True}
-        return casadi.Function(self.name, arguments, [casadi.densify(result)], options)
-
-
-@contextlib.contextmanager
-def products_by(blas: str | None) -> Iterator[None]:
-    """What is lowered meanwhile calls this plug-in of CasADi's, and its C must be linked with it."""
-    token = _BLAS.set(blas)
-    try:
-        yield
-    finally:
-        _BLAS.reset(token)
+        result = casadi.densify(casadi.mtimes(arguments[0].T, matrix).T)
+        return casadi.Function(self.name, arguments, [result], {"never_inline": True})
 
 
 def whole_matrix(a: Array, b: Array) -> tuple[Array, bool] | None:

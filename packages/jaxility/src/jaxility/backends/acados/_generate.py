@@ -16,8 +16,8 @@ from jaxility.backends._settings import settings_files
 from jaxility.backends.acados._dependency import TARGET_DIR, dependency
 from jaxility.backends.acados._dynamics import grid_parameters
 from jaxility.backends.acados._installation import Installation, check_renderer, find_acados
+from jaxility.backends.acados._layers import by_layers, on_blasfeo
 from jaxility.backends.acados._ocp import NAME, QP_ITERATIONS, Formulation, far, formulate
-from jaxility.lowering import calls, lower, products_by
 from jaxility.robot import Collocation
 from jaxility.targets import Target, find_target, why_not_here
 
@@ -34,11 +34,15 @@ int ctl_acados_tune(ctl_workspace *workspace, int condensed, int mode, int warm_
 def generate(problem: Problem, target: Target) -> Implementation:
     acados = find_acados()
     check_renderer(acados)
-    with products_by(blas := _blas(problem, acados, target)):
-        formulation = formulate(_lowered_again(problem) if blas else problem, acados)
+    model = problem.dynamics
+    if not acados.legacy:
+        model = by_layers(model, acados.root if why_not_here(target) is None else None)
+    formulation = formulate(replace(problem, dynamics=model), acados)
 
     files = read_sources("backends/acados/c") | settings_files(problem, "float64")
-    files |= {f"acados/{name}": text for name, text in _render(formulation, acados).items()}
+    files |= {
+        f"acados/{name}": on_blasfeo(text) for name, text in _render(formulation, acados).items()
+    }
     if problem.following.function is not None:
         (x,) = problem.following.function.sx_in()
         files["acados/followers.c"] = _code("followers", [x], problem.following.function(x))
@@ -55,21 +59,6 @@ def generate(problem: Problem, target: Target) -> Implementation:
     workspace, definitions = ("adapter", "adapter.h"), ("#define CTL_ACADOS 1",)
     work = _most_work(problem.method)
     return Implementation(files, workspace, 8, work, definitions, _DECLARATIONS, there, here)
-
-
-def _blas(problem: Problem, acados: Installation, target: Target) -> str | None:
-    """BLASFEO multiplies several times as fast as CasADi's loops, if it was built with BLAS_API."""
-    parts = [problem.dynamics, *([problem.terms] if problem.terms else [])]
-    if not any(calls(part.function) for part in parts) or why_not_here(target) is not None:
-        return None
-    library = acados.root / "lib/libblasfeo.so"
-    offered = library.exists() and b"\0blasfeo_blas_dgemm\0" in library.read_bytes()
-    return "blasfeo" if offered and hasattr(ca, "has_blas") and ca.has_blas("blasfeo") else None
-
-
-def _lowered_again(problem: Problem) -> Problem:
-    examples = (np.zeros(symbol.numel()) for symbol in problem.dynamics.function.sx_in())
-    return replace(problem, dynamics=lower(problem.dynamics.in_jax, *examples, differentiate=2))
 
 
 def _most_work(method: Method) -> Work:

@@ -121,7 +121,11 @@ class Builder:
         return self._add(Kernel("dense", result, [rows, matrix]))
 
     def loop(
-        self, first: Sequence[Value], xs: Sequence[Value], length: int, step: Callable[[View], Value]
+        self,
+        first: Sequence[Value],
+        xs: Sequence[Value],
+        length: int,
+        step: Callable[[View], Value],
     ) -> View:
         """The last carry, and then each step's yield. `step` takes the carry and a row of each of
         `xs`, and gives the next carry and its yield, all laid end to end."""
