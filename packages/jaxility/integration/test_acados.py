@@ -21,6 +21,7 @@ from ..tests.backends.native import economic_problems as economic
 from ..tests.backends.native.test_curved_constraints import CURVED, POINT
 from ..tests.backends.native.test_dynamics import GRID, constrained, hop, in_jax, robot as swinging
 from ..tests.backends.native.test_general_problems import OPTIONS, ROBOT
+from ..tests.pipeline import test_learned as learned
 
 TRACKING = [name for name in jaxility.zoo.names() if name not in ("racecar", "reactor")]
 
@@ -41,6 +42,16 @@ def test_both_back_ends_agree(built, robot, template):
     ours, theirs = map(jaxility.simulate, both(built, robot, template=template))
     assert set(theirs.status) == {"ok"}
     np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4 * np.ptp(ours.u))
+
+
+@pytest.mark.parametrize("case", ["plain", "terms", "radau"])
+def test_learned_models_agree_as_their_weights_change(built, case):
+    robot = learned.pendulum(integrator="radau") if case == "radau" else learned.ROBOT
+    scenario = jaxility.Scenario(learned.X, 10, params={"net": learned.OTHER})
+    artifacts = both(built, robot, horizon=8, **(learned.TERMS if case == "terms" else {}))
+    ours, theirs = (jaxility.simulate(artifact, scenario) for artifact in artifacts)
+    assert set(theirs.status) == {"ok"}
+    np.testing.assert_allclose(theirs.u[-1], ours.u[-1], atol=1e-3 * np.ptp(ours.u))
 
 
 INTEGRATED = {

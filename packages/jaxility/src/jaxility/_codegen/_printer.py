@@ -86,27 +86,26 @@ class Printer:
         (first, slices, *_), body = kernel.reads, kernel.body
         (length, width), count, step = slices.shape, first.index.size, f"step{self._depth}"
         yielded = body.result.size - count
-        part = lambda buffer, start, size: View(buffer, start + np.arange(size))
-        carry, results = part(body.argument, 0, count), kernel.writes.buffer
+        carry, results = _run(body.argument, 0, count), kernel.writes.buffer
 
         self._depth += 1
         self.memory.take(body.argument)
         self.memory.take(body.result)
         row = View(slices.buffer, slices.index[0])
         lines = [
-            *self.copy(part(body.argument, count, width), row, of=f"{width} * {step}"),
+            *self.copy(_run(body.argument, count, width), row, of=f"{width} * {step}"),
             *self.body(body),
-            *self.copy(carry, part(body.result, 0, count)),
+            *self.copy(carry, _run(body.result, 0, count)),
             *self.copy(
-                part(results, count, yielded),
-                part(body.result, count, yielded),
+                _run(results, count, yielded),
+                _run(body.result, count, yielded),
                 to=f"{yielded} * {step}",
             ),
         ]
         lines = [
             *self.copy(carry, first),
             *within([f"for (int {step} = 0; {step} < {length}; ++{step})"], lines),
-            *self.copy(part(results, 0, count), carry),
+            *self.copy(_run(results, 0, count), carry),
         ]
         self.memory.release(body.argument)
         self.memory.release(body.result)
@@ -141,6 +140,10 @@ class Printer:
         name = f"places{len(self.tables)}"
         self.tables.append(f"\nstatic const int {name}[] = {braced(starts)};\n")
         return [f"{name}[{counter}]"]
+
+
+def _run(buffer: Buffer, start: int, size: int) -> View:
+    return View(buffer, start + np.arange(size))
 
 
 def _times(factor: int, counter: str) -> str:

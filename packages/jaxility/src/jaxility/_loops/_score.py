@@ -98,5 +98,5 @@ def _evaluate(
 
     # So many at a time that their copies of a network's weights stay small.
     size = 1 + 2**22 // (1 + function.numel_in(3))
-    errors, values = zip(*(some(slice(k, k + size)) for k in range(0, len(u), size)), strict=True)
-    return np.vstack(errors), np.vstack(values)
+    parts = [some(slice(k, k + size)) for k in range(0, len(u), size)]
+    return np.vstack([part[0] for part in parts]), np.vstack([part[1] for part in parts])

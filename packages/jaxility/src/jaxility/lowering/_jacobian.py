@@ -332,7 +332,8 @@ def _any_of(guards: Sequence[Scalar]) -> Scalar:
         return functools.reduce(g.or_, guards)
     required = [g.reachable([guard], lambda n: g.inside("and", n)) for guard in guards]
     common = set(required[0]).intersection(*required[1:])
-    return functools.reduce(g.and_, [x for x in required[0] if x in common and x.op != "and"], 1.0)
+    factors: list[Scalar] = [1.0, *(x for x in required[0] if x in common and x.op != "and")]
+    return functools.reduce(g.and_, factors)
 
 
 def _extend(

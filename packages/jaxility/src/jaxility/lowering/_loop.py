@@ -90,7 +90,7 @@ class Loop:
                 columns[own[direction]][step] = seed  # type: ignore[index]
 
         edges = linearise(self.outputs, [*self.carry, *given])
-        moved = {x: set(tangents) for x, tangents in given.items()} | {x: set() for x in self.carry}
+        moved = {x: set(given.get(x, ())) for x in (*given, *self.carry)}
         for position, direction in (key for key in seeds if key[0] < count):
             moved[self.carry[position]].add(direction)
         self._spread(moved, influences(edges, self.outputs[:count], list(moved)))
@@ -177,8 +177,9 @@ class Loop:
     def function(self) -> Any:
         """SX has no loops, so it calls this."""
         (inputs, outputs), count = self._step, len(self.carry)
-        columns = lambda lists: [Matrix.of(np.array(xs, object)) for xs in lists]
-        symbols, results = emit(columns(inputs), columns([outputs[:count], outputs[count:]]))
+        lists = *inputs, outputs[:count], outputs[count:]
+        columns = [Matrix.of(np.array(xs, object)) for xs in lists]
+        symbols, results = emit(columns[:3], columns[3:])
         step = casadi.Function(f"{self.name}_step", symbols, results)
         sizes = count, self.length * len(self.slice), len(self.captured)
         operands = casadi.MX.sym("operands", sum(sizes))

@@ -45,8 +45,8 @@ class _Roller:
         for value in values:
             alone = _is_block(value) or value.op == casadi.OP_OUTPUT
             key = value if alone else (value.op, *map(self._kind, value.operands))
-            self._kinds[value] = kind = numbers.setdefault(key, len(numbers))
-            self._members.setdefault(kind, []).append(value)
+            self._kinds[value] = numbers.setdefault(key, len(numbers))
+            self._members.setdefault(self._kinds[value], []).append(value)
         self._fused = self._fusable(values)
 
         for kind, members in self._members.items():

@@ -52,7 +52,10 @@ class Case:
     @cached_property
     def condensed(self):
         """M and m, such that the steps of every variable and row are M du + m."""
-        M, m = np.zeros((self.horizon + 1, NZ + NH, self.horizon * NU)), np.zeros((self.horizon + 1, NZ + NH))
+        M, m = (
+            np.zeros((self.horizon + 1, NZ + NH, self.horizon * NU)),
+            np.zeros((self.horizon + 1, NZ + NH)),
+        )
         m[0, :NX] = self.x0 - self.z[0, :NX]
         for k in range(self.horizon):
             M[k, INPUTS, k * NU : (k + 1) * NU] = np.eye(NU)
@@ -74,7 +77,9 @@ class Case:
         """A and b of A du <= b, and which state, input or row each is of."""
         M, m = self.condensed
         A = np.concatenate([M[self.applies], -M[self.applies]])
-        b = np.append((self.upper - self.z - m)[self.applies], (self.z + m - self.lower)[self.applies])
+        b = np.append(
+            (self.upper - self.z - m)[self.applies], (self.z + m - self.lower)[self.applies]
+        )
         finite = np.isfinite(b)
         return A[finite], b[finite], np.tile(np.nonzero(self.applies)[1], 2)[finite]
 

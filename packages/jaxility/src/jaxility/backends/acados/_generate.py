@@ -16,7 +16,7 @@ from jaxility.backends._settings import settings_files
 from jaxility.backends.acados._dependency import TARGET_DIR, dependency
 from jaxility.backends.acados._dynamics import grid_parameters
 from jaxility.backends.acados._installation import Installation, check_renderer, find_acados
-from jaxility.backends.acados._layers import by_layers, on_blasfeo
+from jaxility.backends.acados._layers import by_layers, on_blasfeo, without_slopes_by_weights
 from jaxility.backends.acados._ocp import NAME, QP_ITERATIONS, Formulation, far, formulate
 from jaxility.robot import Collocation
 from jaxility.targets import Target, find_target, why_not_here
@@ -34,8 +34,9 @@ int ctl_acados_tune(ctl_workspace *workspace, int condensed, int mode, int warm_
 def generate(problem: Problem, target: Target) -> Implementation:
     acados = find_acados()
     check_renderer(acados)
+    problem = without_slopes_by_weights(problem)
     model = problem.dynamics
-    if not acados.legacy:
+    if not acados.legacy and not problem.implicit:  # the others go through `translate`
         model = by_layers(model, acados.root if why_not_here(target) is None else None)
     formulation = formulate(replace(problem, dynamics=model), acados)
 

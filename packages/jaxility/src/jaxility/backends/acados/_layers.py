@@ -6,9 +6,28 @@ from pathlib import Path
 from typing import Any
 
 import casadi as ca
+import jax
+import jax.numpy as jnp
 import numpy as np
 
+from jaxility._problem import Problem
 from jaxility.lowering import Buffer, Kernel, Lowered, Product, Value, View, calls, leaves, schedule
+
+
+def without_slopes_by_weights(problem: Problem) -> Problem:
+    """acados needs none, and `translate` would work them all out in advance."""
+    shared = problem.shared_entries
+
+    def frozen(part: Lowered, position: int) -> Lowered:
+        def in_jax(*arguments: Any) -> Any:
+            p = arguments[position]
+            p = jnp.where(shared[: len(p)], jax.lax.stop_gradient(p), p)
+            return part.in_jax(*arguments[:position], p, *arguments[position + 1 :])
+
+        return replace(part, in_jax=in_jax) if shared.any() else part
+
+    terms = problem.terms and frozen(problem.terms, 3)
+    return replace(problem, dynamics=frozen(problem.dynamics, 2), terms=terms)
 
 
 def by_layers(model: Lowered, acados: Path | None) -> Lowered:
@@ -87,11 +106,11 @@ class _Memory:
     def read(self, view: View) -> Any:
         if view.buffer.values is not None:
             return ca.DM(view.buffer.values[view.index.ravel()])
-        return self.whole(view.buffer)[view.index.ravel().tolist()]
+        return ca.vec(self.whole(view.buffer)[view.index.ravel().tolist()])
 
     def whole(self, buffer: Buffer) -> Any:
         if buffer not in self._whole:
             places, values = zip(*self._parts.pop(buffer), strict=True)
             order = np.argsort(np.concatenate(places)).tolist()
-            self._whole[buffer] = ca.densify(ca.vertcat(*values))[order]
+            self._whole[buffer] = ca.vec(ca.densify(ca.vertcat(*values))[order])
         return self._whole[buffer]

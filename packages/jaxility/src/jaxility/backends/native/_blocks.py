@@ -33,7 +33,9 @@ class Tile(NamedTuple):
     """The rows of [A B] that add to it."""
 
 
-def blocks(structure: np.ndarray, lanes: int, registers: int, *, small: bool, unrolled: bool) -> dict[str, Any]:
+def blocks(
+    structure: np.ndarray, lanes: int, registers: int, *, small: bool, unrolled: bool
+) -> dict[str, Any]:
     """What qp/ is told of [A B]. Unless `unrolled` is preferred, only tiny products are."""
     nx, nz = structure.shape
     starts = [*range(0, nx, lanes), *range(nx, nz, lanes)]

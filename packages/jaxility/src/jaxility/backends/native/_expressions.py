@@ -166,7 +166,7 @@ class _ModelPrinter(Printer):
             return self._pick(kernel)
         kernel = replace(kernel, reads=[self._constants.find(view) for view in kernel.reads])
         if kernel.kind == "copy":
-            return self.copy(kernel.writes, *kernel.reads)
+            return self.copy(kernel.writes, kernel.reads[0])
         return self.loop(kernel) if kernel.kind == "loop" else self._map(kernel)
 
     def _map(self, kernel: Kernel) -> list[str]:

@@ -39,7 +39,9 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     special.nlp["slope_places"], structure = places, places[:, slots] != ALWAYS_ZERO
     # An x86 decodes long straight-line code more slowly than it computes, so there tiles are loops.
     small, unrolled = nx + nu <= 28, target.vector_bytes < 32
-    special.qp |= blocks(structure, lanes, registers(target, precision), small=small, unrolled=unrolled)
+    special.qp |= blocks(
+        structure, lanes, registers(target, precision), small=small, unrolled=unrolled
+    )
     add_terms(special, problem, slots, padded)
 
     constants, shared = Constants(), problem.shared_entries

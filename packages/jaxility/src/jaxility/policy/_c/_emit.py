@@ -75,7 +75,7 @@ class _PolicyPrinter(Printer):
         return self.at(view, place) if values is None or values.size > 1 else _literal(values[0])
 
     def _copy(self, kernel: Kernel) -> list[str]:
-        return self.copy(kernel.writes, *kernel.reads)
+        return self.copy(kernel.writes, kernel.reads[0])
 
     def _map(self, kernel: Kernel) -> list[str]:
         """Rows are written in order, so each mends what the one before wrote past its end."""
