@@ -3,6 +3,7 @@ from ._build_ocp import build_ocp as build_ocp
 from ._calls import Callee as Callee, calls as calls
 from ._errors import LoweringError as LoweringError
 from ._hessian import weighted_hessian as weighted_hessian
+from ._jit import jit_quickly as jit_quickly
 from ._loop import Repetition as Repetition
 from ._lower import (
     Lowered as Lowered,

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 import jaxpr_core as jc
 from jaxility._base import Array, JaxilityError, checks, unknown
+from jaxility.lowering import jit_quickly
 from jaxility.robot import rigid
 from jaxility.robot._choice import for_joints
 from jaxility.robot._integrator import Integrator
@@ -183,7 +184,7 @@ class ArticulatedSystem(ControlSystem):
 
     def _exactly(self, function: Callable[[Any], Any], q: Array) -> Array:
         with jc.x64(True):
-            return np.asarray(jax.jit(function)(q))
+            return np.asarray(jit_quickly(function)(q))
 
     def _frame(self, name: str) -> Frame:
         if not isinstance(name, str) or name not in self._tree.frames:
