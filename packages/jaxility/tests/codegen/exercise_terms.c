@@ -26,5 +26,16 @@ int main(void) {
         assert(!robot_general_evaluate(&w, x, u, h, slopes));
         assert(!robot_general_predict(&w, x, u, x, NULL, NULL));
     }
+
+    enum { N = ROBOT_GENERAL_HORIZON };
+    double states[(N + 1) * ROBOT_GENERAL_NX], inputs[N * ROBOT_GENERAL_NU],
+        rows[(N + 1) * ROBOT_GENERAL_NH], dynamics[N * ROBOT_GENERAL_NX];
+    assert(!robot_general_get_plan_multipliers(&w, states, inputs, rows, dynamics));
+    assert(!robot_general_get_plan_multipliers(&w, NULL, NULL, NULL, NULL));
+    assert(!robot_general_get_plan(&w, states, inputs, rows));
+    assert(!robot_general_get_plan(&w, NULL, NULL, NULL));
+    assert(!robot_general_set_state_preview(&w, states));
+    assert(!robot_general_set_input_preview(&w, inputs));
+    assert(!robot_general_set_parameter_preview(&w, 0, states));
     return !isfinite(violation + h[0] + slopes[0]);
 }

@@ -59,6 +59,13 @@ def test_the_build_gives_the_inputs_that_it_gave():
     controller.set_bounds(x_min=-5, u_max=0.5)
     assert controller.step([-1, 0]).u <= 0.5
 
+    plan = controller.plan()
+    np.testing.assert_allclose(plan.x[0], [-1, 0])
+    np.testing.assert_allclose(plan.x[1], controller.predict(plan.x[0], plan.u[0])[0], atol=1e-2)
+    controller.reset()
+    controller.step([0, 0], x_ref=np.outer(np.arange(len(plan.x)) == len(plan.u), [-1, 0]))
+    assert controller.plan().x[-1, 0] < -1e-3
+
 
 @pytest.mark.slow
 def test_the_options_and_the_key_build_the_same_controller_in_its_place(capsys):

@@ -107,6 +107,21 @@ def test_a_tasks_target_follows_until_it_is_given_even_its_built_value(built, ar
 
 
 @pytest.mark.slow
+def test_a_previewed_target_that_starts_at_its_built_value_is_given_at_every_stage(built, arm):
+    in_python, in_c, by_stage, told = (built(arm, template="WBC").load() for _ in range(4))
+    rows = np.outer(np.arange(21) > 10, [0.3, 0.3])
+    for controller in (in_python, in_c, by_stage, told):
+        controller.step(GOAL, x_ref=GOAL)
+    told.step(GOAL, params={"posture": [1, 1]})
+    told.step(GOAL, params={"posture": rows})
+    in_python.step(GOAL, params={"posture": rows})
+    in_c._c.call("set_parameter_preview", 0, rows)
+    by_stage._apply(by_stage._settings.change(None, None, {"posture": rows}))
+    for controller in (in_python, in_c, by_stage):
+        assert_same(controller, told, GOAL / 2)
+
+
+@pytest.mark.slow
 def test_a_tasks_terminal_weight_follows_in_c(built, arm):
     artifact = built(arm, template="WBC")
     in_c, told = artifact.load(), artifact.load()

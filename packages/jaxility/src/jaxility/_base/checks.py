@@ -12,6 +12,7 @@ from jaxility._base._errors import JaxilityError
 type Array = NDArray[np.float64]
 
 UNLIMITED = 2**31 - 1
+_FLOAT64 = np.dtype(np.float64)
 
 
 def integer(what: str, value: object, least: int, most: int) -> int:
@@ -42,23 +43,41 @@ def positive(what: str, value: object) -> float:
 
 def array(what: str, value: object, *, finite: bool = True) -> Array:
     """A read-only float64 copy."""
+    result = _reals(what, value, finite).copy()
+    result.setflags(write=False)
+    return result
+
+
+def _reals(what: str, value: object, finite: bool) -> Array:
+    """Perhaps the caller's own array. This runs in every control step, so it avoids reductions."""
     try:
         given = np.asarray(value)
     except (TypeError, ValueError):
         given = np.asarray(None)
-    flags = given.dtype.kind == "b" and not what.startswith("parameter ")  # which may be a mask
-    if flags or not np.can_cast(given.dtype, np.float64, "same_kind"):
-        raise JaxilityError(f"{what} must be real numbers in a regular array; got {value!r}")
-    result = given.astype(np.float64, order="C")
-    if finite and not np.isfinite(result).all():
-        raise JaxilityError(f"{what} must be finite; got {result.tolist()}")
-    result.flags.writeable = False
-    return result
+    if given.dtype is not _FLOAT64:
+        flags = given.dtype.kind == "b" and not what.startswith("parameter ")  # which may be a mask
+        if flags or not np.can_cast(given.dtype, np.float64, "same_kind"):
+            raise JaxilityError(f"{what} must be real numbers in a regular array; got {value!r}")
+        given = given.astype(np.float64)
+    if finite and not all_finite(given):
+        raise JaxilityError(f"{what} must be finite; got {given.tolist()}")
+    return given
+
+
+def all_finite(values: NDArray[Any]) -> bool:
+    return 0 not in np.isfinite(values).tobytes()
 
 
 def vector(what: str, value: object, size: int, *, finite: bool = True) -> Array:
-    result = array(what, value, finite=finite)
-    if result.shape != (size,) and not (size == 1 and result.ndim == 0):
+    return array(what, borrowed_vector(what, value, size, finite=finite), finite=False)
+
+
+def borrowed_vector(what: str, value: object, size: int, *, finite: bool = True) -> Array:
+    """The same without the copy, for a caller that keeps nothing."""
+    result = _reals(what, value, finite)
+    if result.shape == (size,):
+        return result
+    if size != 1 or result.ndim:
         raise JaxilityError(f"{what} must have shape ({size},); got shape {result.shape}")
     return result.reshape(size)
 
@@ -66,9 +85,9 @@ def vector(what: str, value: object, size: int, *, finite: bool = True) -> Array
 def reference(what: str, value: object, stages: int, size: int) -> Array:
     """One vector, or one for each stage."""
     result = array(what, value)
-    if result.shape == (stages, size):
+    if result.shape in ((stages, size), (size,)):
         return result
-    if result.shape != (size,) and not (size == 1 and result.ndim == 0):
+    if size != 1 or result.ndim:
         raise JaxilityError(
             f"{what} must have shape ({size},), or ({stages}, {size}) for one row per stage; "
             f"got shape {result.shape}"
@@ -78,7 +97,8 @@ def reference(what: str, value: object, stages: int, size: int) -> Array:
 
 def attitudes(what: str, states: Array, starts: Iterable[int]) -> None:
     for start in starts:
-        if not states[..., start : start + 4].any(axis=-1).all():
+        w = states[..., start]  # seldom zero, and quick to look at
+        if np.count_nonzero(w) < w.size and not states[..., start : start + 4].any(axis=-1).all():
             raise JaxilityError(
                 f"{what} has a quaternion of zeros from entry {start}; no turn is (1, 0, 0, 0)"
             )

@@ -1,3 +1,4 @@
+import functools
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 from jaxility._base import Array, JaxilityError, checks
 from jaxility.compose import input_sizes
 from jaxility.manifest import Manifest
-from jaxility.runtime._library import REASONS, Instance
-from jaxility.runtime._plan import Plan, read_plan
+from jaxility.runtime._library import REASONS, STATUSES, Instance, pointer
+from jaxility.runtime._plan import Plan, PlanReader
 from jaxility.runtime._settings import Settings, narrow
 from jaxility.runtime._tuning import Call, Stages, Tuning
 
@@ -46,6 +47,14 @@ class Controller:
         self._budget = problem.step_budget
         self._lock = threading.Lock()  # ctypes lets other threads run during a call
 
+        # A step can take less time than NumPy does to find an array's address, so these stay.
+        self._change = (
+            self._settings.change_in_bulk if self._c.version >= 2 else self._settings.change
+        )
+        self._step, self._u = self._c.bind("step"), self._empty(problem.nu)
+        self._to_u, self._path = pointer(self._u), np.zeros(2, np.intc)
+        self._get_path = problem.composition and self._c.bind("get_path", *self._path[:, None])
+
     def __repr__(self) -> str:
         return f"<Controller {self.manifest.robot.name!r}: {self._problem.template}>"
 
@@ -67,18 +76,21 @@ class Controller:
         `action` is a policy's, computed outside from the state of `action_age` steps ago. It goes
         through the guard, and from then until `reset` no compiled policy runs.
         """
-        state, u = self._vector("x", x, self._problem.nx), self._empty(self._problem.nu)
+        state = checks.borrowed_vector("x", x, self._problem.nx, finite=False)
+        if self._problem.precision != "float64":
+            state = narrow(state, self._problem.precision)
         offer, reason = None if action is None else self._offer(action, action_age), None
         with self._lock:
-            self._apply(self._settings.change_each(x_ref, u_ref, params))
+            if x_ref is not None or u_ref is not None or params is not None:
+                self._apply(self._change(x_ref, u_ref, params))
             if offer:
                 self._c.call("set_action", *offer)
-            status = self._c.call("step", state, u)
-            if self._problem.composition:
-                numbers = np.zeros(2, np.intc)
-                self._c.call("get_path", numbers[:1], numbers[1:])
-                reason = REASONS[numbers[1]]
-        return Step(u.astype(np.float64), status, reason)
+            if status := self._step(state.tobytes(), self._to_u):
+                self._c.accepted("step", STATUSES[status])
+            if self._get_path:
+                self._get_path()
+                reason = REASONS[self._path[1]]
+            return Step(self._u.astype(np.float64), STATUSES[status], reason)
 
     def reset(self) -> None:
         """Forget the plan, the inputs sent and any action. All settings stay."""
@@ -168,7 +180,11 @@ class Controller:
 
     def plan(self) -> Plan:
         with self._lock:
-            return read_plan(self._c, self._problem)
+            return self._reader.read()
+
+    @functools.cached_property
+    def _reader(self) -> PlanReader:
+        return PlanReader(self._c, self._problem)
 
     def gain(self) -> Array:
         """du/dx of the last step, so that `u + gain @ (x_now - x)` can run until the next."""
@@ -203,11 +219,11 @@ class Controller:
             self._c.call("evaluate_policy", narrow(np.concatenate(parts), "float32"), action)
         return action.astype(np.float64)
 
-    def _offer(self, action: object, age: object) -> tuple[NDArray[Any], int]:
+    def _offer(self, action: object, age: object) -> tuple[bytes, int]:
         if self._problem.composition is None:
             raise JaxilityError("this build has no guard for an action; build with a composition")
         age = checks.integer("action_age", age, 0, 2**31 - 1)
-        return self._vector("action", action, self._problem.nu), age
+        return self._vector("action", action, self._problem.nu).tobytes(), age
 
     def _apply(self, calls: Iterable[Call]) -> None:
         for call in calls:

@@ -1,10 +1,11 @@
 """One instance of a controller's C interface, through ctypes."""
 
 import ctypes
+import functools
 import os
 import tempfile
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,9 @@ REASONS = (
     *("input_outside", "deviation", "next_state_outside", "constraint", "recovering"),
 )
 _ALIGNMENT = 64
+
+type Argument = int | bytes | NDArray[Any] | None
+"""Arrays are contiguous. One that C only reads is quicker to pass as its bytes."""
 
 _loaded: dict[bytes, ctypes.CDLL] = {}
 
@@ -52,6 +56,7 @@ class Instance:
     def __init__(self, libraries: Sequence[bytes], prefix: str, source_hash: str) -> None:
         """The controller is the last of `libraries`, and finds the others already loaded."""
         self._library, self._prefix = [_open(binary) for binary in libraries][-1], prefix
+        self._functions: dict[str, Any] = {}
         self.version = version = self._function("abi_version")()
         if not 1 <= version <= ABI_VERSION:
             raise JaxilityError(
@@ -68,27 +73,39 @@ class Instance:
         self.call("init")
         weakref.finalize(self, _destroy, self._function("destroy"), self._workspace, self._memory)
 
-    def call(self, name: str, *arguments: int | NDArray[Any] | None) -> str:
-        """Call a function on the workspace, with contiguous arrays. Returns its status."""
-        status = self.attempt(name, *arguments)
+    def call(self, name: str, *arguments: Argument) -> str:
+        """Call a function on the workspace. Returns its status."""
+        return self.accepted(name, self.attempt(name, *arguments))
+
+    def attempt(self, name: str, *arguments: Argument) -> str:
+        """The same, and a refusal is only another status."""
+        status: str = STATUSES[self._function(name)(self._workspace, *map(_passed, arguments))]
+        return status
+
+    def bind(self, name: str, *arguments: Argument) -> Callable[..., int]:
+        """For what is called often. The caller keeps the arrays alive, passes any further
+        arguments as ctypes takes them, and gets the status as a number."""
+        return functools.partial(self._function(name), self._workspace, *map(_passed, arguments))
+
+    def accepted(self, name: str, status: str) -> str:
         if status in ("bad_argument", "not_initialised"):
             raise JaxilityError(f"{self._prefix}_{name} refused its arguments: {status}")
         return status
 
-    def attempt(self, name: str, *arguments: int | NDArray[Any] | None) -> str:
-        """The same, and a refusal is only another status."""
-        passed = [
-            ctypes.c_void_p(argument.ctypes.data) if isinstance(argument, np.ndarray) else argument
-            for argument in arguments
-        ]
-        status: str = STATUSES[self._function(name)(self._workspace, *passed)]
-        return status
-
     def _function(self, name: str, result: Any = ctypes.c_int) -> Any:
-        function = getattr(self._library, f"{self._prefix}_{name}", None)
-        if function is None:
-            raise JaxilityError(
-                f"this build is too old to have {self._prefix}_{name}; build it again"
-            )
-        function.restype = result
-        return function
+        if name not in self._functions:
+            function = getattr(self._library, f"{self._prefix}_{name}", None)
+            if function is None:
+                raise JaxilityError(
+                    f"this build is too old to have {self._prefix}_{name}; build it again"
+                )
+            function.restype, self._functions[name] = result, function
+        return self._functions[name]
+
+
+def pointer(array: NDArray[Any]) -> ctypes.c_void_p:
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+def _passed(argument: Argument) -> object:
+    return pointer(argument) if isinstance(argument, np.ndarray) else argument

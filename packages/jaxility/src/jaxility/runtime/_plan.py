@@ -1,13 +1,19 @@
 """What a step predicted, read back from C."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxility._base import Array
 from jaxility._problem import Grid
 from jaxility.manifest import ProblemRecord
-from jaxility.runtime._library import Instance
+from jaxility.runtime._library import STATUSES, Instance
+
+type _Getter = tuple[str, Callable[[], int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,50 +42,76 @@ class Plan:
     """The largest error in any condition of optimality."""
 
 
-def read_plan(c: Instance, problem: ProblemRecord) -> Plan:
-    sizes = {constraint.name: len(constraint.lower) for constraint in problem.constraints}
+class PlanReader:
+    """C writes into arrays that are kept from call to call, and each `Plan` gets copies."""
 
-    def rows(*widths: int) -> list[Array]:
-        return [np.zeros((problem.horizon + 1, width), problem.precision) for width in widths]
+    def __init__(self, c: Instance, problem: ProblemRecord) -> None:
+        self._c, N, nx, nu = c, problem.horizon, problem.nx, problem.nu
+        self._t = Grid(problem.dt, problem.time_steps or (problem.dt,) * N, problem.delay).times
+        edges = [*accumulate((len(each.lower) for each in problem.constraints), initial=0)]
+        shapes = (N + 1, nx), (N, nu), (N + 1, edges[-1])
+        self._x, self._u, self._h = (np.zeros(shape, problem.precision) for shape in shapes)
+        self._y = y = [np.zeros(shape, problem.precision) for shape in (*shapes, (N, nx))]
 
-    def by_name(values: Array) -> dict[str, Array]:
-        parts = np.split(values.astype(np.float64), np.cumsum([*sizes.values()], dtype=int), axis=1)
-        return dict(zip(sizes, parts, strict=False))
+        def by_name(rows: NDArray[Any]) -> dict[str, NDArray[Any]]:
+            spans = zip(problem.constraints, pairwise(edges), strict=True)
+            return {constraint.name: rows[:, start:end] for constraint, (start, end) in spans}
 
-    x, u, h = rows(problem.nx, problem.nu, sum(sizes.values()))
-    for getter, array in {"state": x, "input": u[:-1], "constraints": h}.items():
-        for stage, row in enumerate(array if array.size else ()):
-            c.call(f"get_predicted_{getter}", stage, row)
-    scalars, counts = np.zeros(3, problem.precision), np.zeros(3, np.intc)
-    c.call("get_cost", scalars[:1])
-    c.call("get_violation", scalars[1:])
-    c.call("get_iterations", counts[:1], counts[1:])
-    if c.version >= 2:
-        c.call("get_restarted", counts[2:])
-
-    multipliers = None
-    if c.version >= 2 and c.attempt("get_residual", scalars[2:]) == "ok":
-        y = rows(problem.nx, problem.nu, h.shape[1], problem.nx)
-        for stage, row in enumerate(zip(*y, strict=True)):
-            c.call("get_multipliers", stage, *row)
-        multipliers = by_name(y[2])
-        for name, values in {"x": y[0], "u": y[1][:-1], "dynamics": y[3][:-1]}.items():
-            while name in multipliers:
+        self._constraints, self._multipliers = by_name(self._h), by_name(y[2])
+        for name, values in {"x": y[0], "u": y[1], "dynamics": y[3]}.items():
+            while name in self._multipliers:
                 name += "_"
-            multipliers[name] = values.astype(np.float64)
+            self._multipliers[name] = values
 
-    (cost, violation, residual), (sqp, qp, restarted) = scalars.tolist(), counts.tolist()
-    grid = Grid(problem.dt, problem.time_steps or (problem.dt,) * problem.horizon, problem.delay)
-    return Plan(
-        x=x.astype(np.float64),
-        u=u[:-1].astype(np.float64),
-        cost=cost,
-        constraints=by_name(h),
-        violation=violation,
-        sqp_iterations=sqp,
-        qp_iterations=qp,
-        restarted=bool(restarted) if c.version >= 2 else None,
-        t=grid.times,
-        multipliers=multipliers,
-        residual=None if multipliers is None else residual,
-    )
+        self._scalars, self._counts = np.zeros(3, problem.precision), np.zeros(3, np.intc)
+        self._always = [
+            *_whole_plan(c, self._x, self._u, self._h),
+            ("get_cost", c.bind("get_cost", self._scalars[:1])),
+            ("get_violation", c.bind("get_violation", self._scalars[1:])),
+            ("get_iterations", c.bind("get_iterations", self._counts[:1], self._counts[1:])),
+        ]
+        self._residual, self._if_solved = None, list[_Getter]()
+        if c.version >= 2:
+            self._always.append(("get_restarted", c.bind("get_restarted", self._counts[2:])))
+            self._residual = c.bind("get_residual", self._scalars[2:])
+            self._if_solved = [("get_plan_multipliers", c.bind("get_plan_multipliers", *y))]
+
+    def read(self) -> Plan:
+        self._get(self._always)
+        if solved := self._residual is not None and self._residual() == 0:
+            self._get(self._if_solved)
+        cost, violation, residual = self._scalars.tolist()
+        sqp, qp, restarted = self._counts.tolist()
+        return Plan(
+            x=self._x.astype(np.float64),
+            u=self._u.astype(np.float64),
+            cost=cost,
+            constraints=_copies(self._constraints),
+            violation=violation,
+            sqp_iterations=sqp,
+            qp_iterations=qp,
+            restarted=bool(restarted) if self._c.version >= 2 else None,
+            t=self._t.copy(),
+            multipliers=_copies(self._multipliers) if solved else None,
+            residual=residual if solved else None,
+        )
+
+    def _get(self, getters: list[_Getter]) -> None:
+        for name, get in getters:
+            if status := get():
+                self._c.accepted(name, STATUSES[status])
+
+
+def _whole_plan(c: Instance, x: NDArray[Any], u: NDArray[Any], h: NDArray[Any]) -> list[_Getter]:
+    if c.version >= 2:
+        return [("get_plan", c.bind("get_plan", x, u, h))]
+    arrays = {"get_predicted_state": x, "get_predicted_input": u, "get_predicted_constraints": h}
+    return [
+        (name, c.bind(name, stage, row))
+        for name, rows in arrays.items()
+        for stage, row in enumerate(rows if rows.size else ())
+    ]
+
+
+def _copies(arrays: dict[str, NDArray[Any]]) -> dict[str, Array]:
+    return {name: values.astype(np.float64) for name, values in arrays.items()}

@@ -1,6 +1,6 @@
 """References and parameters from a user, as calls to the C interface's setters."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -11,6 +11,8 @@ from jaxility._base import Array, JaxilityError, checks, unknown
 from jaxility.manifest import Manifest, System
 from jaxility.runtime._library import ALL_STAGES
 from jaxility.runtime._tuning import Call
+
+_ONE_PARAMETER = "set_parameter", ALL_STAGES
 
 
 class Setting(NamedTuple):
@@ -24,23 +26,25 @@ def _parameters_of(system: System) -> dict[str, Array]:
 
 
 class Settings:
-    """Remembers the parameters, since C takes them all at once and users name only some."""
+    """Remembers the parameters, since `change` sets them all at once and users name only some."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._problem, self._quaternions = manifest.problem, manifest.robot.quaternions
         self._defaults = _parameters_of(manifest.problem)
         self._parameters = {name: value.reshape(1, -1) for name, value in self._defaults.items()}
+        starts = accumulate((value.size for value in self._defaults.values()), initial=0)
+        self._offsets = dict(zip(self._defaults, starts, strict=False))
+        self._targets = {
+            name: narrow(self._defaults[name], self._problem.precision).ravel().tolist()
+            for name in self._problem.following_targets
+        }
 
     def change(self, x_ref: object, u_ref: object, params: object) -> list[Setting]:
-        """Checks all three first, so that an error changes nothing."""
-        problem, changes = self._problem, {}
-        if x_ref is not None:
-            states = checks.reference("x_ref", x_ref, problem.horizon + 1, problem.nx)
-            checks.attitudes("x_ref", states, self._quaternions)
-            changes["set_state_reference"] = self.reals("x_ref", states)
-        if u_ref is not None:
-            inputs = checks.reference("u_ref", u_ref, problem.horizon, problem.nu)
-            changes["set_input_reference"] = self.reals("u_ref", inputs)
+        """A stage at a time and all parameters together, as the protocol and ABI 1 take them.
+
+        Checks all three first, so that an error changes nothing.
+        """
+        changes = {f"set_{kind}_reference": rows for kind, rows in self._references(x_ref, u_ref)}
         if params is not None and (updated := self._parameters | self._by_stage(params)):
             stages = max(map(len, updated.values()))
             columns = [np.broadcast_to(rows, (stages, rows.shape[1])) for rows in updated.values()]
@@ -52,18 +56,30 @@ class Settings:
             for stage, row in enumerate(np.atleast_2d(values))
         ]
 
-    def change_each(self, x_ref: object, u_ref: object, params: object) -> Sequence[Call]:
-        """The same, but beside a network's weights each parameter is set by itself."""
-        if params is None or not self._problem.shared_parameters:
-            return self.change(x_ref, u_ref, params)
-        starts = accumulate((value.size for value in self._defaults.values()), initial=0)
-        offsets = dict(zip(self._defaults, starts, strict=False))
-        return [
-            ("set_parameter", stage if len(rows) > 1 else ALL_STAGES, offsets[name], row)
-            for name, rows in self._by_stage(params).items()
-            for stage, row in enumerate(self.reals("params", rows))
-            if row.size
-        ] + list[Call](self.change(x_ref, u_ref, None))
+    def change_in_bulk(self, x_ref: object, u_ref: object, params: object) -> list[Call]:
+        """The same in one call for each thing that is given."""
+        calls: list[Call] = [
+            (f"set_{kind}_preview", rows.tobytes())
+            if rows.ndim == 2
+            else (f"set_{kind}_reference", ALL_STAGES, rows.tobytes())
+            for kind, rows in self._references(x_ref, u_ref)
+        ]
+        for name, rows in () if params is None else self._by_stage(params).items():
+            if values := self._narrowed("params", rows).tobytes():
+                setter = ("set_parameter_preview",) if len(rows) > 1 else _ONE_PARAMETER
+                calls.append((*setter, self._offsets[name], values))
+        return calls
+
+    def _references(self, x_ref: object, u_ref: object) -> list[tuple[str, NDArray[Any]]]:
+        problem, given = self._problem, []
+        if x_ref is not None:
+            states = checks.reference("x_ref", x_ref, problem.horizon + 1, problem.nx)
+            checks.attitudes("x_ref", states, self._quaternions)
+            given.append(("state", self._narrowed("x_ref", states)))
+        if u_ref is not None:
+            inputs = checks.reference("u_ref", u_ref, problem.horizon, problem.nu)
+            given.append(("input", self._narrowed("u_ref", inputs)))
+        return given
 
     def guess(self, x: object, u: object) -> list[NDArray[Any] | None]:
         if x is None and u is None:
@@ -99,12 +115,25 @@ class Settings:
                     f"parameter {name!r} must have shape {shape}, or {(stages, *shape)} for one "
                     f"value per stage; got shape {value.shape}"
                 )
-            if name in self._problem.following_targets and np.all(value == self._defaults[name]):
-                # C takes the built value to mean "not given", so give the nearest other one.
-                real = np.dtype(self._problem.precision).type
-                value = np.nextafter(value.astype(real), real(np.inf)).astype(np.float64)
             rows[name] = value.reshape(1 if value.shape == shape else stages, -1)
+            if name in self._targets:
+                rows[name] = self._as_given(rows[name], self._targets[name])
         return rows
+
+    def _as_given(self, rows: Array, built: list[float]) -> Array:
+        """C takes a target's built value to mean "not given", until it has seen another. So the
+        first stage gets the nearest other one."""
+        first = narrow(rows[0], self._problem.precision)
+        if first.tolist() != built:
+            return rows
+        return np.vstack([np.nextafter(first, first.dtype.type(np.inf)), rows[1:]])
+
+    def _narrowed(self, what: str, values: Array) -> NDArray[Any]:
+        """`reals`, of what is finite and ours."""
+        if self._problem.precision == "float64":
+            return values
+        narrowed = narrow(values, self._problem.precision)
+        return narrowed if checks.all_finite(narrowed) else self.reals(what, values)
 
     def reals(self, what: str, values: Array) -> NDArray[Any]:
         """In the controller's precision."""
@@ -114,6 +143,6 @@ class Settings:
         return narrowed
 
 
+@np.errstate(over="ignore")
 def narrow(values: Array, precision: str) -> NDArray[Any]:
-    with np.errstate(over="ignore"):
-        return values.astype(precision, order="C")
+    return values.astype(precision, order="C")

@@ -37,7 +37,9 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     places[: problem.nx, own] = add_dynamics(special, problem, own, padded)
     places[range(problem.nx, nx), slots[nx : nx + memory]] = ALWAYS_ONE
     special.nlp["slope_places"], structure = places, places[:, slots] != ALWAYS_ZERO
-    special.qp |= blocks(structure, lanes, registers(target, precision), unrolled=target.vector_bytes < 32)
+    special.qp |= blocks(
+        structure, lanes, registers(target, precision), unrolled=target.vector_bytes < 32
+    )
     add_terms(special, problem, slots, padded)
 
     constants, shared = Constants(), problem.shared_entries

@@ -117,6 +117,11 @@ int ctl_set_parameters(ctl_workspace *workspace, int stage, const ctl_real *para
 /* Likewise, all the entries of the one parameter that starts at this offset. */
 int ctl_set_parameter(ctl_workspace *workspace, int stage, int offset, const ctl_real *values);
 
+/* A preview sets every stage at once, from a row for each. A shared parameter has none. */
+int ctl_set_state_preview(ctl_workspace *workspace, const ctl_real *x_ref);
+int ctl_set_input_preview(ctl_workspace *workspace, const ctl_real *u_ref);
+int ctl_set_parameter_preview(ctl_workspace *workspace, int offset, const ctl_real *values);
+
 /* Symmetric matrices, semidefinite, and R definite if there is no objective. NULL keeps one as it
  * is, except that a terminal weight which has never been given follows the running one.
  * Definiteness is checked only in pairs of variables; the rest is the caller's to ensure.
@@ -179,13 +184,21 @@ int ctl_get_predicted_constraints(ctl_workspace *workspace, int stage, ctl_real 
 int ctl_get_cost(ctl_workspace *workspace, ctl_real *cost);
 int ctl_get_violation(ctl_workspace *workspace, ctl_real *violation);
 
-/* These three are to be had from a step that made a plan, until the next ctl_prepare. Otherwise
+/* Every stage at once, with NULL for any not wanted: CTL_HORIZON + 1 rows of states and of
+ * constraints, and CTL_HORIZON of inputs. */
+int ctl_get_plan(ctl_workspace *workspace, ctl_real *x, ctl_real *u, ctl_real *h);
+
+/* These four are to be had from a step that made a plan, until the next ctl_prepare. Otherwise
  * they return CTL_BAD_ARGUMENT.
  *
  * A stage's multipliers, with NULL for any not wanted: of the bounds on x and u and of the
  * constraints, each positive at an upper limit, and of (the model's next state) - (the plan's). */
 int ctl_get_multipliers(ctl_workspace *workspace, int stage, ctl_real *x, ctl_real *u, ctl_real *h,
                         ctl_real *dynamics);
+
+/* Those of every stage, in rows as ctl_get_plan's. The dynamics have CTL_HORIZON. */
+int ctl_get_plan_multipliers(ctl_workspace *workspace, ctl_real *x, ctl_real *u, ctl_real *h,
+                             ctl_real *dynamics);
 
 /* The largest error in any condition of optimality, at the plan and those multipliers. */
 int ctl_get_residual(ctl_workspace *workspace, ctl_real *residual);

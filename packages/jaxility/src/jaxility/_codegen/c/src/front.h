@@ -88,7 +88,7 @@ void ctl_solver_set_budget(ctl_workspace *workspace, int iterations, int qp_iter
 
 void ctl_solver_predicted_state(const ctl_workspace *workspace, int stage, ctl_real *x);
 void ctl_solver_predicted_input(const ctl_workspace *workspace, int stage, ctl_real *u);
-void ctl_solver_predicted_constraints(ctl_workspace *workspace, int stage, ctl_real *h);
+void ctl_solver_predicted_constraints(ctl_workspace *workspace, stages at, ctl_real *h);
 ctl_real ctl_solver_cost(ctl_workspace *workspace);
 ctl_real ctl_solver_violation(ctl_workspace *workspace);
 effort ctl_solver_effort(const ctl_workspace *workspace);

@@ -152,7 +152,23 @@ int ctl_get_predicted_constraints(ctl_workspace *workspace, int stage, ctl_real 
     if (!has_stage(workspace, stage, CTL_HORIZON) || !h) {
         return refusal(workspace);
     }
-    ctl_solver_predicted_constraints(workspace, stage, h);
+    ctl_solver_predicted_constraints(workspace, (stages){stage, stage + 1}, h);
+    return CTL_OK;
+}
+
+int ctl_get_plan(ctl_workspace *workspace, ctl_real *x, ctl_real *u, ctl_real *h) {
+    if (!front_of(workspace)) {
+        return CTL_NOT_INITIALISED;
+    }
+    for (int k = 0; x && k <= CTL_HORIZON; ++k) {
+        ctl_solver_predicted_state(workspace, k, &x[k * CTL_NX]);
+    }
+    for (int k = 0; u && k < CTL_HORIZON; ++k) {
+        ctl_solver_predicted_input(workspace, k, &u[k * CTL_NU]);
+    }
+    if (h && CTL_NH > 0) {
+        ctl_solver_predicted_constraints(workspace, (stages){0, CTL_HORIZON + 1}, h);
+    }
     return CTL_OK;
 }
 
@@ -208,6 +224,22 @@ int ctl_get_multipliers(ctl_workspace *workspace, int stage, ctl_real *x, ctl_re
     give(h, of_limits + ON_ROWS, CTL_NH);
     give(dynamics, of_dynamics, CTL_NX);
     return CTL_OK;
+}
+
+static ctl_real *row_of(ctl_real *rows, int count, int width, int k) {
+    return rows && k < count ? &rows[k * width] : NULL;
+}
+
+int ctl_get_plan_multipliers(ctl_workspace *workspace, ctl_real *x, ctl_real *u, ctl_real *h,
+                             ctl_real *dynamics) {
+    const int N = CTL_HORIZON;
+    int status = CTL_OK;
+    for (int k = 0; k <= N && status == CTL_OK; ++k) {
+        status =
+            ctl_get_multipliers(workspace, k, row_of(x, N + 1, CTL_NX, k), row_of(u, N, CTL_NU, k),
+                                row_of(h, N + 1, CTL_NH, k), row_of(dynamics, N, CTL_NX, k));
+    }
+    return status;
 }
 
 int ctl_get_residual(ctl_workspace *workspace, ctl_real *residual) {

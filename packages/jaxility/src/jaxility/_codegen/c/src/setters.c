@@ -58,6 +58,35 @@ int ctl_set_input_reference(ctl_workspace *workspace, int stage, const ctl_real 
     return CTL_OK;
 }
 
+int ctl_set_state_preview(ctl_workspace *workspace, const ctl_real *x_ref) {
+    if (!front_of(workspace) || !x_ref || !all_finite(x_ref, (CTL_HORIZON + 1) * CTL_NX)) {
+        return refusal(workspace);
+    }
+#if FOLLOWERS
+    for (int k = 0; k <= CTL_HORIZON; ++k) {
+        ctl_real followers[FOLLOWERS];
+        ctl_model_followers(&x_ref[k * CTL_NX], followers);
+        if (!all_finite(followers, FOLLOWERS)) {
+            return CTL_BAD_ARGUMENT;
+        }
+    }
+#endif
+    for (int k = 0; k <= CTL_HORIZON; ++k) {
+        ctl_set_state_reference(workspace, k, &x_ref[k * CTL_NX]);
+    }
+    return CTL_OK;
+}
+
+int ctl_set_input_preview(ctl_workspace *workspace, const ctl_real *u_ref) {
+    if (!front_of(workspace) || !u_ref || !all_finite(u_ref, CTL_HORIZON * CTL_NU)) {
+        return refusal(workspace);
+    }
+    for (int k = 0; k < CTL_HORIZON; ++k) {
+        ctl_set_input_reference(workspace, k, &u_ref[k * CTL_NU]);
+    }
+    return CTL_OK;
+}
+
 /* Whether they agree with each shared parameter, which only the first stage may change. */
 static bool keeps_shared(const ctl_workspace *workspace, stages at, int from, int end,
                          const ctl_real *values) {
@@ -116,14 +145,38 @@ int ctl_set_parameters(ctl_workspace *workspace, int stage, const ctl_real *para
     return set_parameters(workspace, stage, 0, CTL_NP, parameters);
 }
 
-int ctl_set_parameter(ctl_workspace *workspace, int stage, int offset, const ctl_real *values) {
+/* Which parameter starts there, or -1. */
+static int parameter_at(int offset) {
     for (int n = 0; n < PARAMETER_ARRAYS; ++n) {
         if (parameter_arrays[n].offset == offset && parameter_arrays[n].size) {
-            return set_parameters(workspace, stage, offset, offset + parameter_arrays[n].size,
-                                  values);
+            return n;
         }
     }
-    return refusal(workspace);
+    return -1;
+}
+
+int ctl_set_parameter(ctl_workspace *workspace, int stage, int offset, const ctl_real *values) {
+    const int n = parameter_at(offset);
+    return n < 0 ? refusal(workspace)
+                 : set_parameters(workspace, stage, offset, offset + parameter_arrays[n].size,
+                                  values);
+}
+
+int ctl_set_parameter_preview(ctl_workspace *workspace, int offset, const ctl_real *values) {
+    const int n = parameter_at(offset);
+    const int size = n < 0 || parameter_arrays[n].shared ? 0 : parameter_arrays[n].size;
+    if (!front_of(workspace) || !size || !values || !all_finite(values, (CTL_HORIZON + 1) * size)) {
+        return refusal(workspace);
+    }
+    /* A target that differs from the built one at any stage is given at all of them. */
+    bool follows = false;
+    for (int k = 0; k <= CTL_HORIZON; ++k) {
+        follows = still_follows(workspace, offset, &values[k * size]);
+    }
+    for (int k = 0; !follows && k <= CTL_HORIZON; ++k) {
+        ctl_solver_set_parameters(workspace, (stages){k, k + 1}, &values[k * size], offset, size);
+    }
+    return CTL_OK;
 }
 
 /* Weights ------------------------------------------------------------------------------------- */

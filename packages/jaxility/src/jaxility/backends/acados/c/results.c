@@ -55,9 +55,11 @@ void ctl_solver_predicted_input(const ctl_workspace *workspace, int k, double *u
     bound_input(adapter_of(workspace), k, u, u);
 }
 
-void ctl_solver_predicted_constraints(ctl_workspace *workspace, int k, double *h) {
+void ctl_solver_predicted_constraints(ctl_workspace *workspace, stages at, double *h) {
     double x[STATES];
-    evaluate_plan(adapter_of(workspace), k, x, h);
+    for (int k = at.first; k < at.end; ++k, h += CTL_NH) {
+        evaluate_plan(adapter_of(workspace), k, x, h);
+    }
 }
 
 double ctl_solver_cost(ctl_workspace *workspace) {

@@ -12,11 +12,13 @@ void ctl_solver_predicted_input(const ctl_workspace *workspace, int k, real *u) 
     }
 }
 
-void ctl_solver_predicted_constraints(ctl_workspace *workspace, int k, real *h) {
+void ctl_solver_predicted_constraints(ctl_workspace *workspace, stages at, real *h) {
     nlp_solver *nlp = nlp_of(workspace);
     ctl_set_trial(nlp, 0);
-    ctl_evaluate_trial(nlp, k, k + 1);
-    memcpy(h, &nlp->work.trial.z[k][NZ], NH * sizeof(real));
+    ctl_evaluate_trial(nlp, at.first, at.end);
+    for (int k = at.first; k < at.end; ++k, h += NH) {
+        memcpy(h, &nlp->work.trial.z[k][NZ], NH * sizeof(real));
+    }
 }
 
 real ctl_solver_cost(ctl_workspace *workspace) {
