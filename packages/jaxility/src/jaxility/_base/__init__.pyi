@@ -1,4 +1,5 @@
 from . import checks as checks
+from ._cache import digest as digest, recall as recall, remember as remember
 from ._errors import (
     JaxilityError as JaxilityError,
     MissingToolError as MissingToolError,

@@ -8,6 +8,5 @@ from ._results import (
     loop_rows as loop_rows,
     outcome as outcome,
     path_rows as path_rows,
-    shown as shown,
     summary as summary,
 )

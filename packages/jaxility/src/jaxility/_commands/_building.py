@@ -9,18 +9,25 @@ import jaxility
 from jaxility import _commands, _loops, policy, robot, targets
 from jaxility._base import JaxilityError
 from jaxility._commands._arguments import Board, Order
-from jaxility._commands._report import Report, progress, table
+from jaxility._commands._report import Report, progress, shown, table
+from jaxility._commands._reuse import Outcome, build_or_reuse
 
 type Run = tuple[jaxility.Artifact, jaxility.Scenario | None]
 
 
 def build(order: Order) -> Report:
     """Compile a controller, check it against JAX, sign it, and run its scenario if any."""
+    outcome, reused = build_or_reuse(order, _build_and_try)
+    data = {"path": str(outcome.path), **outcome.data, "reused": reused}
+    rows = [("built", str(shown(outcome.path))), *outcome.rows]
+    return Report(data, table(rows), outcome.failure)
+
+
+def _build_and_try(order: Order) -> Outcome:
     artifact, scenario = _build(order, order.out, to_run=False)
-    manifest, folder = artifact.manifest, _commands.shown(artifact.path)
+    manifest, failure = artifact.manifest, None
     made = [f"include/{manifest.sources.prefix}.h", *(f.name for f in manifest.binaries.files)]
     data: dict[str, Any] = {
-        "path": str(artifact.path),
         "target": manifest.target.profile.name,
         "template": manifest.problem.template,
         "precision": manifest.problem.precision,
@@ -29,20 +36,21 @@ def build(order: Order) -> Report:
         "footprint": dataclasses.asdict(manifest.binaries.footprint),
         "log": artifact.log.splitlines(),
     }
-    rows = [("built", f"{folder}"), *(("", f"  {name}") for name in [*made, "manifest.json"])]
+    rows = [("", f"  {name}") for name in [*made, "manifest.json"]]
     if scenario is None and not isinstance(artifact.robot, robot.Preset):
         rows.append(("loop", "not closed: the options file has no [scenario]"))
-        return Report(data, table(rows))
-
-    run = jaxility.simulate(artifact, scenario)
-    data["simulation"] = _commands.summary(run)
-    rows += _commands.loop_rows(artifact, run)
-    if run.ok and targets.why_not_here(manifest.target.profile) is None:
-        station = _loops.find_station(manifest.target.profile, None, None, 1, timeout=600)
-        timing = _loops.measure(artifact, run, station, repeats=5)
-        data |= {"median_us": timing.median_us, "worst_us": timing.worst_us}
-        rows.append(("step", f"{timing.median_us:,.1f} µs median, {timing.worst_us:,.1f} µs worst"))
-    return Report(data, table(rows), _commands.loop_failure(run))
+    else:
+        run = jaxility.simulate(artifact, scenario)
+        data["simulation"], failure = _commands.summary(run), _commands.loop_failure(run)
+        rows += _commands.loop_rows(artifact, run)
+        if run.ok and targets.why_not_here(manifest.target.profile) is None:
+            station = _loops.find_station(manifest.target.profile, None, None, 1, timeout=600)
+            timing = _loops.measure(artifact, run, station, repeats=5)
+            median, worst = timing.median_us, timing.worst_us
+            data |= {"median_us": median, "worst_us": worst}
+            rows.append(("step", f"{median:,.1f} µs median, {worst:,.1f} µs worst"))
+    composed = manifest.problem.composition is not None
+    return Outcome(artifact.path, artifact._files, data, rows, failure, composed)
 
 
 def simulate(

@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 
@@ -21,6 +22,10 @@ def as_data(report: Report) -> Any:
 
 def progress(line: str) -> None:
     print(line, file=sys.stderr, flush=True)
+
+
+def shown(path: Path) -> Path:
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def table(rows: Sequence[Sequence[str]]) -> list[str]:

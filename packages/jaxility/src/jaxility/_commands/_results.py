@@ -1,7 +1,6 @@
 """Closed loops and benchmarks, as data and as rows of a table."""
 
 import collections
-from pathlib import Path
 from typing import Any
 
 from jaxility._loops import Benchmark, Simulation, count_reasons, why_not_ok
@@ -76,7 +75,3 @@ def _peer_rows(result: Benchmark) -> list[tuple[str, str]]:
         ("that worst", f"is under {peer.worst_settings}"),
         ("speed-up", f"median {median:.1f}×, worst {worst:.1f}×"),
     ]
-
-
-def shown(path: Path) -> Path:
-    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

@@ -33,6 +33,8 @@ class Artifact:
     log: str = field(repr=False)
     robot: Robot = field(repr=False)
     _built: Built = field(repr=False)
+    _files: dict[str, bytes] = field(repr=False)
+    """All that was written."""
 
     @property
     def manifest(self) -> Manifest:

@@ -72,10 +72,10 @@ def build(
     composed = compose_with(problem, policy, composition)
     built = _make(robot, problem, composed, setup, log)
 
-    signed = {MANIFEST_FILE: sign(built.manifest, key)}
-    publish(folder, {**built.project.files, **built.binaries, **signed})
+    files = {**built.project.files, **built.binaries, MANIFEST_FILE: sign(built.manifest, key)}
+    publish(folder, files)
     log("sign", f"with key {key_id(key.public_key())[:16]}")
-    return Artifact(folder.absolute(), log.text(), robot, built)
+    return Artifact(folder.absolute(), log.text(), robot, built, files)
 
 
 def as_real_time_iteration(artifact: Artifact, backend: Backend) -> Artifact:

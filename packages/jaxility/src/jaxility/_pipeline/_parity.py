@@ -4,11 +4,11 @@ import functools
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxility._base import Array, JaxilityError, checks, warn
+from jaxility._pipeline._answers import answers_at
 from jaxility._problem import (
     Problem,
     jax_jacobian,
@@ -17,7 +17,7 @@ from jaxility._problem import (
     stage_cost,
     state_error,
 )
-from jaxility.lowering import jit_quickly, scope
+from jaxility.lowering import scope
 from jaxility.runtime import Controller, linearisation
 
 POINTS, _NUDGES, _MOST_LOST = 48, 2, 0.02
@@ -102,7 +102,7 @@ def _answers(problem: Problem, points: Array, epsilon: float, x64: bool) -> Arra
     nudges = 1 + 32 * epsilon * np.random.default_rng(1).choice([-1, 1], (_NUDGES, *points.shape))
     batch = np.concatenate([points, *(points * nudges)])
     with scope(x64):
-        results = np.asarray(jit_quickly(lambda b: jax.lax.map(answer, b))(batch), np.float64)
+        results = answers_at(answer, batch)
     return results.reshape(_NUDGES + 1, len(points), *results.shape[1:])
 
 

@@ -1,11 +1,11 @@
 """A stage's tracking errors, and their weight."""
 
 from collections.abc import Iterable
+from itertools import accumulate, pairwise
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from scipy.linalg import block_diag
 
 from jaxility._base import Array
 from jaxility._problem._problem import Problem
@@ -15,7 +15,11 @@ from jaxility.robot import quaternions
 def stage_weight(problem: Problem) -> Array:
     """On the squares of all the first stage's errors, in their order."""
     further = (cost.weight * (not cost.objective) for cost in problem.costs.values())
-    weight: Array = block_diag(problem.Q, problem.R, *further)
+    blocks = problem.Q, problem.R, *further
+    edges = [*accumulate(map(len, blocks), initial=0)]
+    weight = np.zeros((edges[-1], edges[-1]))  # scipy.linalg takes long to import
+    for block, (start, end) in zip(blocks, pairwise(edges), strict=True):
+        weight[start:end, start:end] = block
     return weight
 
 

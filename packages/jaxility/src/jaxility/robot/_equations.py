@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import maximum_bipartite_matching, shortest_path
+import scipy  # which imports each of its parts on first use
 
 from jaxility._base import Array
 from jaxility.lowering import Lowered
@@ -96,12 +95,15 @@ class Residual(Equations):
 
 def pair_off(pattern: Array) -> Any:
     """For each unknown of a square system, an equation of its own that holds it, or -1."""
-    return maximum_bipartite_matching(csr_array(pattern), perm_type="row")
+    return scipy.sparse.csgraph.maximum_bipartite_matching(
+        scipy.sparse.csr_array(pattern), perm_type="row"
+    )
 
 
 def inverse_pattern(pattern: Array) -> Any:
     """For each unknown, which equations it may depend on. All must pair off."""
     rows = pair_off(pattern)
     depends = np.zeros(pattern.shape, bool)
-    depends[:, rows] = np.isfinite(shortest_path(csr_array(pattern[rows]), unweighted=True))
+    graph = scipy.sparse.csr_array(pattern[rows])
+    depends[:, rows] = np.isfinite(scipy.sparse.csgraph.shortest_path(graph, unweighted=True))
     return depends

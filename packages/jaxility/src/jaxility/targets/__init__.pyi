@@ -6,7 +6,11 @@ from ._footprint import (
     static_footprint as static_footprint,
     with_budget as with_budget,
 )
-from ._host import find_target as find_target, why_not_here as why_not_here
+from ._host import (
+    find_target as find_target,
+    this_machine as this_machine,
+    why_not_here as why_not_here,
+)
 from ._profiles import (
     APPLE_SILICON as APPLE_SILICON,
     CORTEX_A55 as CORTEX_A55,

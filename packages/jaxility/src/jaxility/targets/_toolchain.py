@@ -1,5 +1,6 @@
 """Find a compiler, learn exactly which it is, and run it the same way everywhere."""
 
+import functools
 import importlib.util
 import os
 import re
@@ -27,6 +28,10 @@ _DEBIAN_PACKAGES = {
     "aarch64": "gcc-aarch64-linux-gnu libc6-dev-arm64-cross",
     "x86_64": "gcc-x86-64-linux-gnu",
 }
+_GCC_PARTS = (
+    *(f"-print-prog-name={name}" for name in ("cc1", "as", "ld")),
+    *(f"-print-file-name={name}" for name in ("libc.a", "libm.a", "libgcc.a")),
+)
 
 
 def install_command(debian: str, homebrew: str) -> str:
@@ -40,6 +45,16 @@ class Toolchain:
     identity: str
     """How it describes itself, which tells one vendor's build of a version from another's."""
     program: str
+
+    @functools.cached_property
+    def installation(self) -> tuple[object, ...]:
+        """What changes with any part of it. Unlike zig, GCC is upgraded apart from its assembler,
+        its linker and its C library."""
+        questions = () if self.name == "zig" else _GCC_PARTS
+        parts = [self.program, *(_run([self.program, q]).strip() for q in questions)]
+        files = [Path(shutil.which(part) or part) for part in parts]
+        found = [(file, file.stat()) for file in files if file.is_absolute() and file.exists()]
+        return self.identity, *((str(file), s.st_size, s.st_mtime_ns) for file, s in found)
 
     def run(self, command: Sequence[str], folder: Path) -> str:
         """Run `cc`, `ar` or `objdump`, as the command's first word says."""
