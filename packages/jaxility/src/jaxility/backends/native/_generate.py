@@ -105,6 +105,7 @@ def _is_used(file: str, special: Specialisation) -> bool:
     """Leave out a file that would compile to nothing."""
     iterates, implicit = special.nlp["ITERATIONS"] > 1, special.nlp["IMPLICIT"]
     conditions = {
+        "chain.c": special.nlp["LOOPED_CHAIN"],
         "convexity.c": special.nlp["INDEFINITE"],
         "curvature.c": iterates,
         "line_search.c": iterates,
