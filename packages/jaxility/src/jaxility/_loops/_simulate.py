@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxility._base import Array, JaxilityError, PathLike, checks, warn
@@ -14,7 +13,7 @@ from jaxility._loops._schedule import Demand, Schedule
 from jaxility._loops._score import runs_away, score
 from jaxility._pipeline import Artifact
 from jaxility._problem import next_state
-from jaxility.lowering import scope
+from jaxility.lowering import jit_quickly, scope
 from jaxility.manifest import Manifest
 from jaxility.robot import ArticulatedRobot, Preset, Scenario
 from jaxility.runtime import SOLVED, Step, path_of
@@ -146,7 +145,7 @@ def _plant(artifact: Artifact, schedule: Schedule) -> Callable[[int, Array, Arra
     if custom:
         return lambda k, x, u: custom(x, u)
     problem = artifact._built.problem
-    advance = jax.jit(next_state(problem))
+    advance = jit_quickly(next_state(problem))
 
     def plant(k: int, x: Array, u: Array) -> Any:
         with scope(problem.dynamics.x64):

@@ -15,25 +15,17 @@ from jaxility.lowering import jit_quickly
 
 def answers_at(f: Callable[[Any], Any], points: Array) -> Array:
     """`f` is traced every time. Only the very same program, at the same points, is not run."""
-
-    def each(points: Any) -> Any:
-        return jax.lax.map(f, points)
-
-    key = _key(each, points)
-    if key and (stored := recall(key)):
-        return np.asarray(np.load(io.BytesIO(stored)))
-    answers = np.asarray(jit_quickly(each)(points), np.float64)
-    if key:
-        np.save(file := io.BytesIO(), answers)
-        remember(key, file.getvalue())
-    return answers
-
-
-def _key(f: Callable[[Any], Any], points: Array) -> bytes | None:
-    """An export holds all of a program's constants, which its jaxpr's text and HLO leave out."""
-    try:
-        program = jax.export.export(jax.jit(f))(points).mlir_module_serialized
+    each = jax.jit(lambda points: jax.lax.map(f, points))
+    try:  # an export holds all of a program's constants, which its jaxpr's text and HLO leave out
+        program = jax.export.export(each)(points)
     except (ValueError, NotImplementedError):  # it calls back to Python, as `jax.debug.print` does
-        return None
-    compiler = version("jax"), version("jaxlib"), jax.default_backend(), os.environ.get("XLA_FLAGS")
-    return digest("answers", program, points.shape, points.tobytes(), compiler)
+        return np.asarray(each(points), np.float64)
+
+    compiler = version("jax"), version("jaxlib"), program.platforms, os.environ.get("XLA_FLAGS")
+    key = digest("answers", program.mlir_module_serialized, points.tobytes(), compiler)
+    if stored := recall(key):
+        return np.asarray(np.load(io.BytesIO(stored)))
+    answers = np.asarray(jit_quickly(program.call)(points), np.float64)
+    np.save(file := io.BytesIO(), answers)
+    remember(key, file.getvalue())
+    return answers

@@ -29,7 +29,14 @@ from jaxility.manifest import (
 )
 from jaxility.policy import compare_actions
 from jaxility.robot import Robot
-from jaxility.targets import Target, check_budget, find_target, find_toolchain, why_not_here
+from jaxility.targets import (
+    Target,
+    check_budget,
+    find_target,
+    find_toolchain,
+    prepare_to_link,
+    why_not_here,
+)
 from jaxility.templates import make_problem
 
 
@@ -65,7 +72,10 @@ def build(
     folder = _default_folder(robot, setup.target) if out is None else as_path("out", out)
     check_replaceable(folder)
 
-    problem = make_problem(robot, template, {} if template_options is None else template_options)
+    options = {} if template_options is None else template_options
+    with ThreadPoolExecutor() as pool:  # whatever fails there, the real link will report
+        pool.submit(prepare_to_link, setup.target, setup.toolchain)
+        problem = make_problem(robot, template, options)
     problem = _fit(problem, setup)
     key = find_signing_key(signing_key, log.announce_key)
     log.problem(problem, setup.precision)

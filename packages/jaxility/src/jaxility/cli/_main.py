@@ -1,7 +1,9 @@
 """Parse a command line by the commands' own signatures, run one, and print its report."""
 
+import atexit
 import contextlib
 import ctypes
+import gc
 import inspect
 import json
 import os
@@ -26,6 +28,9 @@ _JSON = inspect.Parameter(
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if arguments is None:  # the process is ours, and nearly all that JAX allocates lives to its end
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     app = App(
         name="jaxility",
         help=jaxility.__doc__,

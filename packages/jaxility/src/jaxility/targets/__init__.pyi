@@ -36,6 +36,7 @@ from ._recipe import (
     SHAREABLE_C_FLAGS as SHAREABLE_C_FLAGS,
     Recipe as Recipe,
     compiled as compiled,
+    prepare_to_link as prepare_to_link,
     recipe_for as recipe_for,
 )
 from ._support import support as support

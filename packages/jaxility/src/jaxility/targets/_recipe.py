@@ -93,6 +93,14 @@ def recipe_for(
     return Recipe(tuple(commands), library, programs)
 
 
+def prepare_to_link(target: Target, toolchain: Toolchain) -> None:
+    """On its first link, zig builds its stand-in for the C library. That need not wait for ours."""
+    if toolchain.name == "zig":
+        link = ("cc", *_zig_flags(target), *ZIG_LINK_FLAGS, "-s", "main.c", "-lm", "-o", "main")
+        with compiled([link], toolchain, {"main.c": b"int main(void) { return 0; }"}):
+            pass
+
+
 def _zig_flags(target: Target) -> Command:
     system = "macos" if target.system == "darwin" else "linux-gnu.2.28"
     return ("-target", f"{target.architecture}-{system}", f"-mcpu={target.cpu}")
