@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 
 import diskcache
@@ -58,3 +59,21 @@ def test_a_cache_that_cannot_be_opened_only_costs_time(run, tmp_path):
     (tmp_path / "cache/compiled").mkdir(parents=True)
     (tmp_path / "cache/compiled/cache.db").write_text("not a database" * 100)
     assert run() == run() == (1, True)
+
+
+def test_a_new_linker_is_another_installation_of_gcc(tmp_path, monkeypatch):
+    def installation():
+        return find_toolchain(find_target("host"), "gcc").installation
+
+    program = tmp_path / "gcc"
+    program.write_text(
+        f'#!/bin/sh\n[ "$1" = -print-prog-name=ld ] && echo {tmp_path}/ld && exit\n'
+        f'exec {shutil.which("gcc")} "$@"'
+    )
+    program.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
+    (tmp_path / "ld").write_text("old")
+    before = installation()
+    assert installation() == before
+    (tmp_path / "ld").write_text("newer")
+    assert installation() != before
