@@ -105,6 +105,7 @@ int main(void) {
     EXPECT(BAD_ARGUMENT, learned_set_parameter(&w, 3, LEARNED_PARAMETER_NET, net));
     EXPECT(BAD_ARGUMENT, learned_set_parameter(&w, 0, LEARNED_PARAMETER_NET + 1, net));
     EXPECT(BAD_ARGUMENT, learned_set_parameter(&w, 0, LEARNED_PARAMETER_NET, NULL));
+    EXPECT(BAD_ARGUMENT, learned_set_parameter_preview(&w, LEARNED_PARAMETER_NET, net));
     EXPECT(OK, learned_set_parameter(&w, LEARNED_ALL_STAGES, LEARNED_PARAMETER_NET, net));
     EXPECT(OK, learned_predict(&w, x, u, next, NULL, NULL));
     fwrite(next, sizeof next, 1, stdout);
