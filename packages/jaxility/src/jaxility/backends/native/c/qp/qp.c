@@ -23,13 +23,25 @@ static bool factor_from(qp_solver *qp, int last_reduced, int last_factored) {
     qp_work *work = &qp->work;
     const bool convex = ctl_riccati_backward(qp, qp->problem.cost, WHOLE_STEP, last_reduced, last_factored);
     work->factors = convex ? OF_PROBLEM : NO_FACTORS;
+    work->reduced = convex;
     memcpy(work->factored, work->fixed, sizeof work->fixed);
     return convex;
 }
 
+INLINE int count_fixed(const qp_work *work) {
+    int count = 0;
+    for (int k = 0; k < HORIZON; ++k) {
+        for (int input = 0; input < NU; ++input) {
+            count += work->fixed[k][input] != 0;
+        }
+    }
+    return count;
+}
+
 /* Factor the problem as it stands, with whichever inputs are fixed. */
 bool ctl_factor_problem(qp_solver *qp) {
-    const bool convex = factor_from(qp, HORIZON - 1, last_outdated(&qp->work));
+    const int last = last_outdated(&qp->work);
+    const bool convex = factor_from(qp, qp->work.reduced ? last : HORIZON - 1, last);
     if (convex && !qp->problem.keeps_units) {
         ctl_measure_units(qp);
     }
@@ -45,6 +57,7 @@ static bool start_dual(qp_solver *qp) {
 
 /* As ctl_factor_qp, where [A B], H and the diagonal are as they last were. */
 bool ctl_reuse_factors(qp_solver *qp) {
+    qp->work.reduced = false;
     return qp->work.start == DUAL_ACTIVE_SET ? start_dual(qp)
                                              : qp->work.start == INTERIOR_POINT || ctl_factor_problem(qp);
 }
@@ -63,18 +76,17 @@ bool ctl_factor_if_convex(qp_solver *qp, const real *least_pivots) {
     memcpy(fixed, work->fixed, sizeof fixed);
     memset(work->fixed, 0, sizeof fixed);
     work->factors = NO_FACTORS;
-    bool convex = ctl_factor_problem(qp), any_fixed = false;
+    bool convex = ctl_factor_problem(qp);
     for (int k = 0; k < HORIZON; ++k) {
         for (int input = 0; input < NU; ++input) {
             convex &= work->inverse[k][input] * least_pivots[input] <= 1;
-            any_fixed |= fixed[k][input] != 0;
         }
     }
     if (work->start == INPUT_ACTIVE_SET) {
         memcpy(work->fixed, fixed, sizeof fixed);
-        return convex && (!any_fixed || ctl_factor_problem(qp));
+        return convex && ctl_factor_problem(qp);
     }
-    return convex && ctl_reuse_factors(qp);
+    return convex && (work->start == INTERIOR_POINT || start_dual(qp));
 }
 
 /* The problem's cost, as a function of a further step from the solution. */
@@ -119,17 +131,11 @@ static bool meets_constraints(const qp_solver *qp) {
     return true;
 }
 
-/* Whether the dual method is the quicker way on. A pass must factor the stages up to its last
- * change again, which costs about as much as NX bounds' rows. */
-static bool favours_dual(const qp_work *work, int passes) {
-    int fixed = 0, factored = 0;
-    for (int k = 0; NX > 6 && k < HORIZON; ++k) {
-        for (int input = 0; input < NU; ++input) {
-            fixed += work->fixed[k][input] != 0;
-            factored += work->factored[k][input] != 0;
-        }
-    }
-    return NX > 6 && fixed <= FEW_ACTIVE && (factored == 0 || passes > 1);
+/* Whether the dual method is the quicker for the inputs that are at their bounds. A pass must factor
+ * the stages up to its last change again, which costs about as much as NX bounds' rows. */
+bool ctl_favours_dual(const qp_solver *qp) {
+    const int fixed = NX > 6 ? count_fixed(&qp->work) : 0;
+    return fixed > 0 && fixed <= FEW_ACTIVE && qp->settings.dual_iterations > 0;
 }
 
 static bool solve_for_inputs(qp_solver *qp) {
@@ -152,7 +158,7 @@ static bool solve_for_inputs(qp_solver *qp) {
             work->unfinished = passes;
             return false;
         }
-        if ((qp->settings.dual_iterations > 0 && favours_dual(work, passes)) || !factor_from(qp, last, last)) {
+        if (ctl_favours_dual(qp) || !factor_from(qp, last, last)) {
             break;
         }
     }
@@ -169,15 +175,21 @@ static bool solve_for_inputs(qp_solver *qp) {
 }
 
 static bool solve_by_active_sets(qp_solver *qp) {
+    bool rolled_out = false;
     if (qp->work.start == INPUT_ACTIVE_SET) {
         if (solve_for_inputs(qp)) {
             return true;
         }
-        if (is_spent(qp) || !start_dual(qp)) {
+        if (is_spent(qp)) {
+            return false;
+        }
+        memset(qp->work.fixed, 0, sizeof qp->work.fixed);
+        rolled_out = qp->solution.iterations == 1 && last_outdated(&qp->work) == NO_STAGE;
+        if (!start_dual(qp)) {
             return false;
         }
     }
-    return qp->work.start == DUAL_ACTIVE_SET && ctl_solve_dual(qp);
+    return qp->work.start == DUAL_ACTIVE_SET && ctl_solve_dual(qp, rolled_out);
 }
 
 static solver_status solve_from_either_start(qp_solver *qp, bool relaxed) {
@@ -223,6 +235,7 @@ solver_status ctl_solve_qp(qp_solver *qp, const real *x0) {
             ctl_clip_inputs(qp);
         }
     }
+    qp->work.cut_short = status == MAX_ITERATIONS && is_spent(qp);
     return has_solution(status) && !ctl_measure_sizes(qp) ? DIVERGED : status;
 }
 
@@ -266,7 +279,7 @@ real ctl_relaxed_cost(const qp_solver *qp, const qp_bound *b, real by) {
 
 /* So many leading stages each move on to the next, and the active bounds with them. */
 void ctl_shift_qp(qp_solver *qp, int stages) {
-    const size_t count = qp->work.unfinished ? 0 : (size_t)stages; /* or it might never finish */
+    const size_t count = qp->work.cut_short ? 0 : (size_t)stages; /* or it might never finish */
     memmove(qp->work.fixed, qp->work.fixed + 1, count * sizeof qp->work.fixed[0]);
     qp->work.passed_stages = (int)count;
     if (BY_STAGE && qp->problem.partly_open) {
