@@ -73,6 +73,7 @@ def test_float32_inputs_stay_inside_float64_bounds(built):
     assert np.float32(0.3).item() > 0.3 >= controller.step([-9, 0]).u[0] > 0.2999
     with pytest.raises(JaxilityError, match="too large for float32"):
         controller.step(X, x_ref=[1e300, 0])
+    assert controller.step([1e300, 0]).status == "invalid_state"
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import array
 import functools
 import threading
 from collections.abc import Iterable, Mapping, Sequence
@@ -76,9 +77,9 @@ class Controller:
         `action` is a policy's, computed outside from the state of `action_age` steps ago. It goes
         through the guard, and from then until `reset` no compiled policy runs.
         """
-        state = checks.borrowed_vector("x", x, self._problem.nx, finite=False)
-        if self._problem.precision != "float64":
-            state = narrow(state, self._problem.precision)
+        given = checks.borrowed_vector("x", x, self._problem.nx, finite=False)
+        # Unlike NumPy, `array` overflows to infinity with no warning to be silenced first.
+        state = given if self._problem.precision == "float64" else array.array("f", given.tolist())
         offer, reason = None if action is None else self._offer(action, action_age), None
         with self._lock:
             if x_ref is not None or u_ref is not None or params is not None:
@@ -90,7 +91,7 @@ class Controller:
             if self._get_path:
                 self._get_path()
                 reason = REASONS[self._path[1]]
-            return Step(self._u.astype(np.float64), STATUSES[status], reason)
+            return Step(self._u.astype(float), STATUSES[status], reason)
 
     def reset(self) -> None:
         """Forget the plan, the inputs sent and any action. All settings stay."""

@@ -75,17 +75,19 @@ class Instance:
 
     def call(self, name: str, *arguments: Argument) -> str:
         """Call a function on the workspace. Returns its status."""
-        return self.accepted(name, self.attempt(name, *arguments))
+        status = self.attempt(name, *arguments)
+        return status if status == "ok" else self.accepted(name, status)
 
     def attempt(self, name: str, *arguments: Argument) -> str:
         """The same, and a refusal is only another status."""
-        status: str = STATUSES[self._function(name)(self._workspace, *map(_passed, arguments))]
+        function = self._functions.get(name) or self._function(name)
+        status: str = STATUSES[function(self._workspace, *_passed(arguments))]
         return status
 
     def bind(self, name: str, *arguments: Argument) -> Callable[..., int]:
         """For what is called often. The caller keeps the arrays alive, passes any further
         arguments as ctypes takes them, and gets the status as a number."""
-        return functools.partial(self._function(name), self._workspace, *map(_passed, arguments))
+        return functools.partial(self._function(name), self._workspace, *_passed(arguments))
 
     def accepted(self, name: str, status: str) -> str:
         if status in ("bad_argument", "not_initialised"):
@@ -107,5 +109,5 @@ def pointer(array: NDArray[Any]) -> ctypes.c_void_p:
     return ctypes.c_void_p(array.ctypes.data)
 
 
-def _passed(argument: Argument) -> object:
-    return pointer(argument) if isinstance(argument, np.ndarray) else argument
+def _passed(arguments: Sequence[Argument]) -> list[object]:
+    return [pointer(given) if isinstance(given, np.ndarray) else given for given in arguments]

@@ -82,9 +82,10 @@ class PlanReader:
             self._get(self._if_solved)
         cost, violation, residual = self._scalars.tolist()
         sqp, qp, restarted = self._counts.tolist()
-        return Plan(
-            x=self._x.astype(np.float64),
-            u=self._u.astype(np.float64),
+        plan = object.__new__(Plan)  # a frozen class's own __init__ takes a quarter of this call
+        vars(plan).update(
+            x=self._x.astype(float),
+            u=self._u.astype(float),
             cost=cost,
             constraints=_copies(self._constraints),
             violation=violation,
@@ -95,6 +96,7 @@ class PlanReader:
             multipliers=_copies(self._multipliers) if solved else None,
             residual=residual if solved else None,
         )
+        return plan
 
     def _get(self, getters: list[_Getter]) -> None:
         for name, get in getters:
@@ -114,4 +116,4 @@ def _whole_plan(c: Instance, x: NDArray[Any], u: NDArray[Any], h: NDArray[Any]) 
 
 
 def _copies(arrays: dict[str, NDArray[Any]]) -> dict[str, Array]:
-    return {name: values.astype(np.float64) for name, values in arrays.items()}
+    return {name: values.astype(float) for name, values in arrays.items()}
