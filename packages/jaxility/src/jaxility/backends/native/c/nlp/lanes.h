@@ -65,11 +65,18 @@ INLINE void scatter(const vec *values, int count, by_stage to, int at) {
     }
 }
 
+/* Unrolled, wider rows take the compiler seconds. */
+#if NX + NU <= 20
+#define UNROLL_ROWS UNROLL_SMALL
+#else
+#define UNROLL_ROWS DO_NOT_UNROLL
+#endif
+
 /* Rows of NZ, by a table of places among the values. A small block's zeros are left as they are. */
 INLINE void scatter_rows(const vec *values, const int (*places)[NZ], int rows, by_stage to) {
-    UNROLL_SMALL
+    UNROLL_ROWS
     for (int i = 0; i < rows; ++i) {
-        UNROLL_SMALL
+        UNROLL_ROWS
         for (int j = 0; j < NZ; j += LANES) {
             vec block[LANES];
             bool any = !SMALL_BLOCKS;
