@@ -6,7 +6,11 @@ from ._footprint import (
     static_footprint as static_footprint,
     with_budget as with_budget,
 )
-from ._host import find_target as find_target, why_not_here as why_not_here
+from ._host import (
+    find_target as find_target,
+    this_machine as this_machine,
+    why_not_here as why_not_here,
+)
 from ._profiles import (
     APPLE_SILICON as APPLE_SILICON,
     CORTEX_A55 as CORTEX_A55,
@@ -33,6 +37,7 @@ from ._recipe import (
     SHAREABLE_C_FLAGS as SHAREABLE_C_FLAGS,
     Recipe as Recipe,
     compiled as compiled,
+    prepare_to_link as prepare_to_link,
     recipe_for as recipe_for,
 )
 from ._support import support as support
