@@ -1,4 +1,5 @@
 import shutil
+import functools
 import re
 import subprocess
 
@@ -46,12 +47,13 @@ def test_the_other_profiles_build_and_run(built, target, toolchain):
 @pytest.mark.parametrize(("toolchain", "precision"), [("zig", "float64"), ("gcc", "float32")])
 def test_avx512_uses_whole_registers_and_controls_as_the_host_does(built, toolchain, precision):
     """Where the processor lacks it, the same sources run in vectors that the compiler splits."""
-    wide = built("quadrotor", target="x86-64-v4", toolchain=toolchain, precision=precision)
+    build = functools.partial(built, "quadrotor", iterations=1)
+    wide = build(target="x86-64-v4", toolchain=toolchain, precision=precision)
     code = subprocess.check_output(["objdump", "-d", wide.path / "lib/libquadrotor.so"], text=True)
     products = re.findall(r"vfn?madd\d+p[sd] .*%([xyz])mm\d+$", code, re.MULTILINE)
     assert products.count("z") > 0.9 * len(products)
-    found, expected = jaxility.simulate(wide), jaxility.simulate(built("quadrotor"))
-    np.testing.assert_allclose(found.u, expected.u, atol=1e-7 if precision == "float64" else 0.02)
+    found, expected = jaxility.simulate(wide), jaxility.simulate(build())
+    np.testing.assert_allclose(found.u, expected.u, atol=1e-7 if precision == "float64" else 1e-3)
 
 
 @pytest.mark.slow
