@@ -210,6 +210,12 @@ def jixp_viewer(session: nox.Session) -> None:
         session.run("npm", "--prefix", "packages/jixp/viewer", *command, external=True)
 
 
+@nox.session(venv_backend="none")
+def instructions(session: nox.Session) -> None:
+    """Fail if a step takes 5% more instructions than docs/benchmarks.md says."""
+    session.run("python", "packages/jaxility/benchmarks/instructions.py", *session.posargs)
+
+
 @nox.session
 def acados(session: nox.Session) -> None:
     """The acados back end, on the only acados that a package index carries: 0.2.2, for x86-64."""

@@ -11,7 +11,11 @@ from jaxility._loops._connection import Station, connect
 
 
 def _replay(
-    artifact: jaxility.Artifact, run: jaxility.Simulation, tuning: int | None, tool: str, *options: str
+    artifact: jaxility.Artifact,
+    run: jaxility.Simulation,
+    tuning: int | None,
+    tool: str,
+    *options: str,
 ) -> str:
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "report")

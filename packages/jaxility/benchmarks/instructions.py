@@ -31,7 +31,10 @@ def count(name: str, out: str) -> tuple[int, int]:
     case = CASES[problem]()
     artifact = case.build(out, target, iterations=1)
     if target == "host":
-        steps, stack = counts.instructions(artifact, jaxility.simulate(artifact, case.scenario)), None
+        steps, stack = (
+            counts.instructions(artifact, jaxility.simulate(artifact, case.scenario)),
+            None,
+        )
     else:
         b = jaxility.benchmark(artifact, case.scenario, timeout=120)
         steps, stack = (b.median_instructions, b.worst_instructions), b.stack_used_bytes

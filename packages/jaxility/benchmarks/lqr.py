@@ -95,7 +95,9 @@ def forms(artifact: jaxility.Artifact) -> dict[str, Form]:
 def set_up(form: Form, **settings: float) -> osqp.OSQP:
     solver, vectors = osqp.OSQP(), np.split(form.constant, [len(form.P), -len(form.A)])
     P, A = sparse.csc_matrix(np.triu(form.P)), sparse.csc_matrix(form.A)
-    solver.setup(P, vectors[0], A, *vectors[1:], verbose=False, adaptive_rho=False, max_iter=300, **settings)
+    solver.setup(
+        P, vectors[0], A, *vectors[1:], verbose=False, adaptive_rho=False, max_iter=300, **settings
+    )
     return solver
 
 
@@ -103,7 +105,12 @@ def ranked(form: Form, given: np.ndarray, inputs: np.ndarray, allowed: float) ->
     """The settings that are accurate enough in float64, by the iterations of their worst step."""
     found = []
     for rho, eps, check in itertools.product(np.logspace(-3, 0, 7), np.logspace(-6, -3, 7), (1, 5)):
-        settings = {"rho": float(rho), "eps_abs": float(eps), "eps_rel": float(eps), "check_termination": check}
+        settings = {
+            "rho": float(rho),
+            "eps_abs": float(eps),
+            "eps_rel": float(eps),
+            "check_termination": check,
+        }
         solver, counts, error = set_up(form, **settings), [], 0.0
         for row, u in zip(given, inputs, strict=True):
             q, low, high = np.split(form.constant + form.linear @ row, [len(form.P), -len(form.A)])
@@ -123,7 +130,9 @@ def array(kind: str, name: str, values: np.ndarray) -> str:
 
 
 def compile_image(form: Form, settings: dict, given: np.ndarray, folder: Path) -> Path:
-    set_up(form, **settings).codegen(folder, use_float=True, extension_name=None, force_rewrite=True)
+    set_up(form, **settings).codegen(
+        folder, use_float=True, extension_name=None, force_rewrite=True
+    )
     linear = sparse.csr_matrix(form.linear)
     data = f"#define N {len(form.P)}\n#define M {len(form.A)}\n" + array("float", "given", given)
     data += array("float", "constant", form.constant) + array("float", "entries", linear.data)
@@ -148,7 +157,9 @@ def main(folder: Path) -> None:
     artifact = case.build(folder / "build", "cortex-m4", iterations=1)
     ours, p = jaxility.benchmark(artifact, timeout=120), artifact._built.problem
     print("| solver | median | worst | settings |\n|---|---|---|---|")
-    print(f"| jaxility | {ours.median_instructions:,} | {ours.worst_instructions:,} | |", flush=True)
+    print(
+        f"| jaxility | {ours.median_instructions:,} | {ours.worst_instructions:,} | |", flush=True
+    )
     host = case.build(folder / "build", iterations=1)
     run = jaxility.simulate(host)
     given, inputs = np.hstack([run.x[:-1] - p.x_ref, run.x_ref - p.x_ref]), run.u - p.u_ref

@@ -1,6 +1,6 @@
-import shutil
 import functools
 import re
+import shutil
 import subprocess
 
 import numpy as np

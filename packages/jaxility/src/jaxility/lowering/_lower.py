@@ -43,6 +43,7 @@ class Lowered:
         and turn each product with a shared reciprocal into a division."""
         with verbatim():
             return self.function(*arguments), self.jacobian(*arguments)
+
     held_whole: tuple[NDArray[np.bool_], ...]
     """For each input, which of its entries are in a matrix or a table that stays whole."""
 

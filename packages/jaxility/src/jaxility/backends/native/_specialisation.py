@@ -7,7 +7,6 @@ import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
-
 ALWAYS_ZERO, ALWAYS_ONE = -1, -2
 """In a table of places, an entry that is constant."""
 

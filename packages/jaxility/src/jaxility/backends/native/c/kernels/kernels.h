@@ -127,7 +127,8 @@ INLINE void ldl_append(ldl f, real diagonal, real regularisation) {
         store(&row[f.size], taken);
     }
     for (int i = 0; i < f.size; i += LANES) {
-        const vec scaled = WHERE(lane_numbers() < (real)(f.size - i), load(&row[i]) / load(&f.D[i]));
+        const vec scaled =
+            WHERE(lane_numbers() < (real)(f.size - i), load(&row[i]) / load(&f.D[i]));
         taken += scaled * load(&row[i]);
         store(&row[i], scaled);
     }
@@ -158,10 +159,12 @@ INLINE void ldl_solve(ldl f, real *x) {
     ldl_substitute(f, x);
     for (int first = PADDED(f.size) - LANES; first >= 0; first -= LANES) {
         const int count = LESSER(f.size - first, LANES);
-        vec part = WHERE(lane_numbers() < (real)count, load(&x[first]) / load(&f.D[first])), rest = {0};
+        vec part = WHERE(lane_numbers() < (real)count, load(&x[first]) / load(&f.D[first])),
+            rest = {0};
         for (int i = f.size - 1; i >= first + LANES; i -= 2) {
             part -= x[i] * load(&f.L[i * f.stride + first]);
-            rest -= i > first + LANES ? x[i - 1] * load(&f.L[(i - 1) * f.stride + first]) : splat(0);
+            rest -=
+                i > first + LANES ? x[i - 1] * load(&f.L[(i - 1) * f.stride + first]) : splat(0);
         }
         part += rest;
         UNROLL

@@ -52,8 +52,9 @@ INLINE bool is_filled(lanes_lu f, int i, int j) {
 #define FOR_SIDE(f, i, left, j) FOR_RANGE(f, j, (left) ? 0 : (i) + 1, (left) ? (i) : (f).size)
 #else
 #define FOR_SIDE(f, i, left, j)                                                                    \
-    for (const short *list = &(f).columns[(i) * ((f).size + 1)], *at = list + 2 + ((left) ? 0 : list[0]), \
-                     *end = list + 2 + list[!(left)]; at < end; ++at)                              \
+    for (const short *list = &(f).columns[(i) * ((f).size + 1)],                                   \
+                     *at = list + 2 + ((left) ? 0 : list[0]), *end = list + 2 + list[!(left)];     \
+         at < end; ++at)                                                                           \
         for (int j = *at, once = 1; once; once = 0)
 #endif
 
@@ -92,8 +93,8 @@ INLINE void exchange_rows(vec *rows, int width, const int *exchange) {
 }
 
 /* Out of line, or Clang would not unroll the factorisation. */
-RARE void exchange_pivots(vec *entries, int *exchanges, bool *filled, int size, int k, const vec *excess,
-                          const vec *most) {
+RARE void exchange_pivots(vec *entries, int *exchanges, bool *filled, int size, int k,
+                          const vec *excess, const vec *most) {
     for (int lane = 0; lane < LANES; ++lane) {
         for (int i = k + 1; LANE(*excess, lane) > 0 && i < size; ++i) {
             if (absolute(LANE(entries[i * size + k], lane)) == LANE(*most, lane)) {
@@ -101,7 +102,8 @@ RARE void exchange_pivots(vec *entries, int *exchanges, bool *filled, int size, 
                 exchange[0] = lane, exchange[1] = k, exchange[2] = i;
                 exchange_rows(entries, size, exchange);
                 for (int j = 0; !TINY_LU && j < size; ++j) {
-                    const bool either = j == k || j == i || filled[k * size + j] || filled[i * size + j];
+                    const bool either =
+                        j == k || j == i || filled[k * size + j] || filled[i * size + j];
                     filled[k * size + j] = filled[i * size + j] = either;
                 }
                 break;

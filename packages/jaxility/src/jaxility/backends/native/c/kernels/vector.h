@@ -34,7 +34,7 @@ typedef double real;
 #define VECTORS(count) (((count) + LANES - 1) / LANES)
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
 /* The size of the parts, when `count` is cut evenly into as few as are within `most`. */
-#define EVEN_PART(count, most) (((count)-1) / (((count)-1) / (most) + 1) + 1)
+#define EVEN_PART(count, most) (((count) - 1) / (((count) - 1) / (most) + 1) + 1)
 #define PADDED(count) (VECTORS(count) * LANES)
 
 #ifdef __GNUC__
@@ -80,7 +80,7 @@ INLINE vec splat(real value) {
 }
 
 /* Where a sum starts. Adding to -0 changes nothing, so the compiler may leave it out. */
-#define EMPTY_SUM splat((real)-0.)
+#define EMPTY_SUM splat((real) - 0.)
 
 INLINE vec load(const real *from) {
 #if LANES > 1
@@ -150,7 +150,8 @@ INLINE real largest(vec value) {
     return most;
 }
 
-/* Exchange the lanes of `a` whose number has this bit with the lanes of `b` whose number lacks it. */
+/* Exchange the lanes of `a` whose number has this bit with the lanes of `b` whose number lacks it.
+ */
 INLINE void interleave(vec *a, vec *b, int bit) {
     const vec low = *a, high = *b;
     UNROLL

@@ -10,7 +10,8 @@ INLINE int interval(int first, int lane) {
     return HORIZON % LANES == 0 || first + lane < HORIZON ? first + lane : HORIZON - 1;
 }
 
-/* The states and inputs of the intervals from `first`, from points that are `stride` bytes apart. */
+/* The states and inputs of the intervals from `first`, from points that are `stride` bytes apart.
+ */
 INLINE void gather_intervals(const real *points, size_t stride, int first, vec *z) {
     const real *rows[LANES];
     UNROLL

@@ -65,8 +65,8 @@ INLINE void scatter(const vec *values, int count, by_stage to, int at) {
     }
 }
 
-/* Unrolled, wider rows take the compiler seconds. */
-#if NX + NU <= 20
+/* Unrolled, the transposes of wider rows or vectors take the compiler seconds. */
+#if LANES == 1 || (LANES <= 4 && NX + NU <= 20)
 #define UNROLL_ROWS UNROLL_SMALL
 #else
 #define UNROLL_ROWS DO_NOT_UNROLL

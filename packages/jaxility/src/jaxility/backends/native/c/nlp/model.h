@@ -41,7 +41,8 @@ void ctl_model_terms(const vec *restrict z, const vec *restrict p, const vec *re
                      const weight *restrict weights, vec *restrict out, vec *restrict scratch);
 
 /* Those, then with STAGE_HESSIANS the cost's gradient and the HESSIAN_ENTRIES of its Hessian, at
- * `hessian_places`, and the ROW_ENTRIES of the constraints' Jacobian. Only an EXACT_HESSIAN reads their `multipliers`. */
+ * `hessian_places`, and the ROW_ENTRIES of the constraints' Jacobian. Only an EXACT_HESSIAN reads
+ * their `multipliers`. */
 void ctl_model_terms_jacobian(const vec *restrict z, const vec *restrict p,
                               const vec *restrict reference, const weight *restrict weights,
                               const vec *restrict multipliers, vec *restrict out,

@@ -6,8 +6,8 @@
  *
  * The iterate, or plan, is the point z that the QP is posed at. Its state has NX entries: the
  * model's MODEL_STATES and, if the input's rate has a cost, the last input. The QP also keeps the
- * bounds and, without STAGE_HESSIANS, the weights. The Hessian is Gauss-Newton's unless it is INDEFINITE,
- * as an objective or an EXACT_HESSIAN may make it.
+ * bounds and, without STAGE_HESSIANS, the weights. The Hessian is Gauss-Newton's unless it is
+ * INDEFINITE, as an objective or an EXACT_HESSIAN may make it.
  */
 #ifndef NLP_H
 #define NLP_H

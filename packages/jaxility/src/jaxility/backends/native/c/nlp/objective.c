@@ -68,7 +68,8 @@ static void evaluate(nlp_solver *nlp, int k, bool at_plan, bool derivatives) {
     vec z[NX + NU], reference[NX + NU];
     gather_stages(at_plan ? plan(nlp, 0) : nlp->work.trial.z[0],
                   at_plan ? sizeof(qp_stage) : sizeof(qp_vector), k - k % LANES, z);
-    gather_stages(nlp->problem.reference[0], sizeof nlp->problem.reference[0], k - k % LANES, reference);
+    gather_stages(nlp->problem.reference[0], sizeof nlp->problem.reference[0], k - k % LANES,
+                  reference);
     const vec *p = nlp->problem.parameters[k / LANES];
 #if STAGE_HESSIANS
     const int group = BY_STAGE ? k / LANES * nlp->qp.problem.uneven_weights : 0;
@@ -149,7 +150,8 @@ static void read_hessians(nlp_solver *nlp, int k) {
     }
     for (int i = 0; i < NX; ++i) {
         for (int j = 0; j < NX; ++j) {
-            here->H[i][j] = hessian_places[i][j] < 0 ? 0 : output(nlp, k, HESSIAN + hessian_places[i][j]);
+            here->H[i][j] =
+                hessian_places[i][j] < 0 ? 0 : output(nlp, k, HESSIAN + hessian_places[i][j]);
         }
     }
 }
@@ -173,7 +175,7 @@ bool ctl_linearise_objective(nlp_solver *nlp) {
         for (int j = 0; STAGE_HESSIANS && j < NZ; j += LANES) {
             zero += 0 * load(&p->cost[k].gradient[j]);
         }
-        zero += (real)!(are_finite(&plan(nlp, k)[NZ], NH) && are_finite(p->C[k], ROW_ENTRIES));
+        zero += (real) !(are_finite(&plan(nlp, k)[NZ], NH) && are_finite(p->C[k], ROW_ENTRIES));
     }
     return lane_sum(zero) == 0;
 }

@@ -196,7 +196,8 @@ void ctl_predict_once(nlp_solver *nlp, const real *z, real *next, real *A, real 
         for (int j = 0; j < MODEL_STATES + NU; ++j) {
             const int column = slot(in_stage(j));
             *(j < MODEL_STATES ? A++ : B++) = LINEARISED && !NON_UNIFORM
-                                                  ? nlp->qp.problem.stages[0].AB[i][column] : slope_at(nlp, 0, i, column);
+                                                  ? nlp->qp.problem.stages[0].AB[i][column]
+                                                  : slope_at(nlp, 0, i, column);
         }
     }
 }

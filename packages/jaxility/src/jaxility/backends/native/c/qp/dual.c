@@ -198,7 +198,8 @@ bool ctl_solve_dual(qp_solver *qp, bool rolled_out) {
 
         /* A few folds may be wrong only until the working set has settled, unless they spread. */
         const bool misled = folds.wrong > FEW_ACTIVE / 3 && 3 * folds.wrong > w->folds;
-        const bool failed = folds.wrong > tolerated || (settled && (folds.wrong > 0 || refinements >= MAX_REFINEMENTS));
+        const bool failed = folds.wrong > tolerated ||
+                            (settled && (folds.wrong > 0 || refinements >= MAX_REFINEMENTS));
         tolerated = telling ? folds.wrong + 3 : INT_MAX;
         const int room = LESSER(MAX_ACTIVE - w->active, BATCH);
         if (violated > MAX_ACTIVE && violated > BULK && !failed && !misled && !is_spent(qp)) {

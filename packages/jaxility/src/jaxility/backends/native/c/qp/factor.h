@@ -31,7 +31,7 @@ typedef struct {
 
 typedef struct {
     int rows, vectors, row, first; /* so many rows from `row`, and vectors from `first` */
-    int from, to; /* the rows of [A B] that count, or where they are LISTED */
+    int from, to;                  /* the rows of [A B] that count, or where they are LISTED */
 } tile;
 
 /* The shorter side's operands stay in registers, and the longer side's pass through. */
@@ -162,7 +162,8 @@ INLINE void mirror(real (*P)[U0], const real *diagonal) {
                     real *to = &P[across + r][down];
                     UNROLL
                     for (int lane = 0; lane < LANES; ++lane) {
-                        LANE(block[r], lane) = across == down && lane < r ? to[lane] : LANE(block[r], lane);
+                        LANE(block[r], lane) =
+                            across == down && lane < r ? to[lane] : LANE(block[r], lane);
                     }
                     if (across == down) {
                         block[r] += WHERE(lane_numbers() == (real)r, load(&diagonal[down]));
@@ -178,8 +179,15 @@ INLINE void mirror(real (*P)[U0], const real *diagonal) {
 INLINE bool factor_stage(qp_solver *qp, int k, const hessian_row *H, const real *diagonal) {
     qp_work *work = &qp->work;
     riccati_stage *here = &work->riccati[k];
-    stage_terms s = {H, qp->problem.stages[k].AB, diagonal, here[1].P, here->P, work->weighted, here->pivot, work->gains};
-    FORGET(s.H); FORGET(s.AB); FORGET(s.next); FORGET(s.P); FORGET(s.weighted); FORGET(s.pivots); FORGET(s.gains);
+    stage_terms s = {H,       qp->problem.stages[k].AB, diagonal,    here[1].P,
+                     here->P, work->weighted,           here->pivot, work->gains};
+    FORGET(s.H);
+    FORGET(s.AB);
+    FORGET(s.next);
+    FORGET(s.P);
+    FORGET(s.weighted);
+    FORGET(s.pivots);
+    FORGET(s.gains);
     WEIGHTED_TILES(EACH, WEIGHTED)
     INPUT_TILES(EACH, INPUTS_TOTAL)
     bool positive = true;

@@ -52,7 +52,8 @@ fold_review ctl_review_folds(qp_solver *qp, bool unfolding) {
         const real allowed = tolerance(qp, f->bound);
         const bool wrong = f->violated ? !(room <= allowed) : !(dual >= 0 && dual <= b->l1);
         /* The margin carries the rounding of the forces that balance there. */
-        const bool unmet = !f->violated && f->weight * (absolute(room) - allowed) > 4 * EPSILON * STIFFNESS * dual;
+        const bool unmet =
+            !f->violated && f->weight * (absolute(room) - allowed) > 4 * EPSILON * STIFFNESS * dual;
         review.wrong += wrong;
         review.unmet += unmet && !wrong;
         if (unfolding && (wrong || unmet)) {

@@ -13,7 +13,8 @@
 /* The last stage whose factors are not those of the problem, with the inputs that are now fixed. */
 static int last_outdated(const qp_work *work) {
     int k = HORIZON - 1;
-    while (work->factors == OF_PROBLEM && k >= 0 && !memcmp(work->fixed[k], work->factored[k], NU)) {
+    while (work->factors == OF_PROBLEM && k >= 0 &&
+           !memcmp(work->fixed[k], work->factored[k], NU)) {
         --k;
     }
     return k;
@@ -21,7 +22,8 @@ static int last_outdated(const qp_work *work) {
 
 static bool factor_from(qp_solver *qp, int last_reduced, int last_factored) {
     qp_work *work = &qp->work;
-    const bool convex = ctl_riccati_backward(qp, qp->problem.cost, WHOLE_STEP, last_reduced, last_factored);
+    const bool convex =
+        ctl_riccati_backward(qp, qp->problem.cost, WHOLE_STEP, last_reduced, last_factored);
     work->factors = convex ? OF_PROBLEM : NO_FACTORS;
     work->reduced = convex;
     memcpy(work->factored, work->fixed, sizeof work->fixed);
@@ -58,8 +60,9 @@ static bool start_dual(qp_solver *qp) {
 /* As ctl_factor_qp, where [A B], H and the diagonal are as they last were. */
 bool ctl_reuse_factors(qp_solver *qp) {
     qp->work.reduced = false;
-    return qp->work.start == DUAL_ACTIVE_SET ? start_dual(qp)
-                                             : qp->work.start == INTERIOR_POINT || ctl_factor_problem(qp);
+    return qp->work.start == DUAL_ACTIVE_SET
+               ? start_dual(qp)
+               : qp->work.start == INTERIOR_POINT || ctl_factor_problem(qp);
 }
 
 /* False if the problem is not convex. */
@@ -131,8 +134,8 @@ static bool meets_constraints(const qp_solver *qp) {
     return true;
 }
 
-/* Whether the dual method is the quicker for the inputs that are at their bounds. A pass must factor
- * the stages up to its last change again, which costs about as much as NX bounds' rows. */
+/* Whether the dual method is the quicker for the inputs that are at their bounds. A pass must
+ * factor the stages up to its last change again, which costs about as much as NX bounds' rows. */
 bool ctl_favours_dual(const qp_solver *qp) {
     const int fixed = NX > 6 ? count_fixed(&qp->work) : 0;
     return fixed > 0 && fixed <= FEW_ACTIVE && qp->settings.dual_iterations > 0;

@@ -58,7 +58,9 @@ INLINE void reduce(qp_solver *qp, int k, const real *own, bool rows, riccati_mod
     const qp_stage *stage = &qp->problem.stages[k];
     riccati_stage *here = &qp->work.riccati[k];
     const riccati_stage *next = here + 1;
-    FORGET(stage); FORGET(here); FORGET(next);
+    FORGET(stage);
+    FORGET(here);
+    FORGET(next);
     vec costate[XV], gradient[ZV];
     memcpy(costate, next->reduced, sizeof costate);
     real whole[NZ];
@@ -100,7 +102,8 @@ bool ctl_riccati_backward(qp_solver *qp, const qp_cost *cost, riccati_mode mode,
     whole_gradient(qp, HORIZON, cost[HORIZON].gradient, rows, end->reduced);
     for (int k = last_reduced; k >= 0; --k) {
         const real *diagonal = cost[k].diagonal;
-        if (k <= last_factored && !factor_stage(qp, k, whole_hessian(qp, k, diagonal, rows), diagonal)) {
+        if (k <= last_factored &&
+            !factor_stage(qp, k, whole_hessian(qp, k, diagonal, rows), diagonal)) {
             return false;
         }
         reduce(qp, k, cost[k].gradient, rows, mode);
@@ -109,7 +112,8 @@ bool ctl_riccati_backward(qp_solver *qp, const qp_cost *cost, riccati_mode mode,
 }
 
 /* gradient = [A B]' costate, with another problem in each lane. */
-INLINE void pull_back_lanes(const qp_stage *stage, const vec *restrict costate, vec *restrict gradient) {
+INLINE void pull_back_lanes(const qp_stage *stage, const vec *restrict costate,
+                            vec *restrict gradient) {
     enum { COLUMNS = 9 };
     UNROLL_SMALL
     for (int first = 0; first < NX + NU; first += COLUMNS) {
@@ -135,8 +139,8 @@ INLINE void pull_back_lanes(const qp_stage *stage, const vec *restrict costate, 
     }
 }
 
-/* Fill in the rows of up to LANES bounds: how each margin answers the scaled inputs up to its stage,
- * if the later ones follow the feedback. No input may be fixed. */
+/* Fill in the rows of up to LANES bounds: how each margin answers the scaled inputs up to its
+ * stage, if the later ones follow the feedback. No input may be fixed. */
 void ctl_riccati_rows(qp_solver *qp, const active_bound *bounds, int count) {
     dual_work *w = &qp->work.of.dual;
     vec gradient[NX + NU] = {0}, costate[NX];
@@ -225,7 +229,8 @@ INLINE vec rows_times(const hessian_row *rows, int count, int first, const vec *
             UNROLL
             for (int i = 0; i < NX + NU; ++i) {
                 const int j = slot(i);
-                if (first + r < count && j < vectors * LANES && (!sparse || nonzero(first + r, i))) {
+                if (first + r < count && j < vectors * LANES &&
+                    (!sparse || nonzero(first + r, i))) {
                     sum += rows[first + r][j] * LANE(z[j / LANES], j % LANES);
                 }
             }
@@ -274,14 +279,17 @@ int ctl_riccati_forward(qp_solver *qp, qp_vector *step, riccati_mode mode) {
                 real slope = here->reduced[j] + LANE(slopes, lane);
                 UNROLL
                 for (int before = 0; before < LANES; ++before) {
-                    slope += before < lane ? here->pivot[input][b * LANES + before] * LANE(inputs, before) : (real)-0.;
+                    slope += before < lane
+                                 ? here->pivot[input][b * LANES + before] * LANE(inputs, before)
+                                 : (real)-0.;
                 }
                 const int now = qp->work.fixed[k][input];
                 const real free = -slope * qp->work.inverse[k][input];
                 const real taken = LANE(inputs, lane) = now ? step_to_bound(qp, k, input) : free;
                 if (mode == REVISED_SET) {
                     const int side = choose_side(&qp->problem, k, j, stage->z[j] + free, now);
-                    qp->solution.multipliers[k][j] = now ? -(slope + here->pivot[input][j] * taken) : 0;
+                    qp->solution.multipliers[k][j] =
+                        now ? -(slope + here->pivot[input][j] * taken) : 0;
                     if (side != now) {
                         qp->work.fixed[k][input] = (signed char)side;
                         last = k;

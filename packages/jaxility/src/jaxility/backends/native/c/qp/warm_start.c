@@ -18,7 +18,8 @@
 
 void ctl_unsettle(qp_work *work, int k, unrest level) {
     for (int near = k < NEAR ? 0 : k - NEAR; near <= k + NEAR && near <= HORIZON; ++near) {
-        work->unrest[near] = (unsigned char)(work->unrest[near] > level ? work->unrest[near] : level);
+        work->unrest[near] =
+            (unsigned char)(work->unrest[near] > level ? work->unrest[near] : level);
     }
 }
 
@@ -43,7 +44,8 @@ INLINE real last_multiplier(const qp_solver *qp, int k, const qp_bound *b) {
 }
 
 /* What is active early in a plan comes a stage nearer with each sample, but what is active late
- * stays with the horizon's end. The split that best explains the last sample serves for this one. */
+ * stays with the horizon's end. The split that best explains the last sample serves for this one.
+ */
 static void move_on(qp_solver *qp) {
     qp_work *work = &qp->work;
     int split = 0;
@@ -53,7 +55,8 @@ static void move_on(qp_solver *qp) {
             pattern ^= (uint32_t)(last_multiplier(qp, k, b) > 0) << (b - qp->problem.bounds) % 32;
         }
         if (k < work->passed_stages) {
-            gained += k > 0 ? (pattern == work->patterns[k + 1]) - (pattern == work->patterns[k]) : 0;
+            gained +=
+                k > 0 ? (pattern == work->patterns[k + 1]) - (pattern == work->patterns[k]) : 0;
             split = gained >= best ? k + 1 : split;
             best = gained > best ? gained : best;
         }
@@ -103,7 +106,9 @@ static int sort_bounds(qp_solver *qp) {
         }
         const real y = last_multiplier(qp, k, b);
         const bool violated = b->l2 > 0 ? y > b->l1 : y >= b->l1 && !is_hard(b);
-        const active_bound a = {.dual = !violated ? y : b->l2 > 0 ? y - b->l1 : 0,
+        const active_bound a = {.dual = !violated   ? y
+                                        : b->l2 > 0 ? y - b->l1
+                                                    : 0,
                                 .stage = (short)k,
                                 .bound = (short)(b - qp->problem.bounds),
                                 .violated = violated};

@@ -44,7 +44,7 @@ typedef struct {
     active_bound working_set[MAX_ACTIVE];
     folded_bound folded[HORIZON * MAX_BOUNDS / 2];
     int active, folds;
-    short free_rows[MAX_ACTIVE]; /* from `active` on */
+    short free_rows[MAX_ACTIVE];                             /* from `active` on */
     uint32_t is_active[HORIZON + 1][(MAX_BOUNDS + 31) / 32]; /* a bit for each bound */
 } dual_work;
 
@@ -87,14 +87,14 @@ typedef struct {
     qp_vector duals[HORIZON + 1]; /* the multipliers that the dual method starts from */
     real inverse[HORIZON][NU];    /* of each pivot's diagonal; apart, as it needs no padding */
     enum { NO_FACTORS, OF_PROBLEM, WITH_FOLDS } factors;
-    bool reduced; /* whether those have the problem's gradient too */
+    bool reduced;                      /* whether those have the problem's gradient too */
     signed char factored[HORIZON][NU]; /* `fixed`, as it was for those OF_PROBLEM */
 
     /* The rest of the warm start. */
     qp_method start;
     int unfinished; /* the passes on the inputs so far, if the budget cut them short */
     bool cut_short; /* by the budget, in any method */
-    signed char fixed[HORIZON][NU]; /* -1 or 1 where an input is at its lower or upper bound */
+    signed char fixed[HORIZON][NU];    /* -1 or 1 where an input is at its lower or upper bound */
     int passed_stages;                 /* the most by which `duals` has yet to move on */
     uint32_t patterns[HORIZON + 1];    /* of the bounds that were active a sample before */
     unsigned char unrest[HORIZON + 1]; /* how lately they changed */
