@@ -152,6 +152,19 @@ def test_more_bounds_than_the_working_set_holds_are_folded(solve_long, bounds):
     assert np.median(crowded) <= 8
 
 
+@pytest.mark.parametrize("decades", [2, 4, 5, 6, 7, 9])
+def test_folds_are_right_or_not_used_when_the_costs_collapse(solve_long, decades):
+    """Their stiffness goes by the last factorisation without them, and so is then far too great."""
+    for seed in range(4):
+        first, second, *_ = pressed_sequence(seed, "hard", LONG, 5)
+        solve_long(first, "input")
+        solve_long.shift()
+        costs = {n: getattr(second, n) / 10**decades for n in ("H", "diagonal", "gradient")}
+        found = solve_long(replace(second, **costs), None)
+        assert found.status == "solved"
+        np.testing.assert_allclose(found.step, second.optimum, atol=2 * solve_long.tolerance)
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_solve_that_is_cut_short_follows_the_dynamics_within_the_inputs_bounds(solve, method):
     cut = 0

@@ -127,8 +127,10 @@ static void unblock(qp_solver *qp, int index) {
     }
 }
 
+/* As many as there is room for. */
 static void add(qp_solver *qp, const active_bound *bounds, int count) {
     dual_work *w = &qp->work.of.dual;
+    count = LESSER(count, MAX_ACTIVE - w->active);
     for (int i = 0; i < count; ++i) {
         w->working_set[w->active + i] = bounds[i];
         ctl_unsettle(&qp->work, bounds[i].stage, CHANGED);
@@ -153,18 +155,67 @@ static void finish(qp_solver *qp) {
     work->start = ctl_favours_dual(qp) ? DUAL_ACTIVE_SET : work->start;
 }
 
-/* Sort the bounds anew, with the working set where there is most to do. */
-static bool refold(qp_solver *qp, bool misled, const active_bound *violated, int count) {
+/* Since the last factorisation. */
+typedef struct {
+    bool moved;                 /* whether the multipliers have */
+    bool refined;               /* whether the folds' last refinement changed little */
+    int refinements, tolerated; /* the second is of wrong folds */
+    int violated;
+} progress;
+
+typedef enum {
+    OPTIMAL,
+    ADD,          /* the worst bounds */
+    MEET,         /* the working set alone */
+    REFINE,       /* the folds */
+    REFOLD,       /* with the working set where there is most to do */
+    START_AFRESH, /* as the last solution was no guide */
+    GIVE_WAY      /* to the interior point */
+} next_move;
+
+/* From the solution just rolled out. */
+static next_move assess(qp_solver *qp, progress *p, active_bound *worst) {
+    const dual_work *w = &qp->work.of.dual;
+    measure_scales(qp);
+    const bool met = measure_residuals(qp);
+    if (!met && !p->moved) { /* what else is amiss then says little */
+        return MEET;
+    }
+    p->violated = find_violated(qp, worst);
+    const fold_review folds = ctl_review_folds(qp, false);
+    if (folds.wrong > FEW_ACTIVE / 3 && 3 * folds.wrong > w->folds) {
+        return START_AFRESH;
+    }
+    /* A few folds may be wrong only until the working set has settled, unless they spread. */
+    const bool spreading = p->tolerated > 0 && folds.wrong > p->tolerated;
+    p->tolerated = folds.wrong + 3;
+    if (spreading) {
+        return REFOLD;
+    }
+    if (p->violated > 0) {
+        const bool wholesale = p->violated > MAX_ACTIVE && p->violated > BULK && !is_spent(qp);
+        return wholesale ? GIVE_WAY : w->active < MAX_ACTIVE ? ADD : REFOLD;
+    }
+    if (!met) {
+        return p->refinements++ <= MAX_REFINEMENTS || is_spent(qp) ? MEET : GIVE_WAY;
+    }
+    if (folds.wrong + folds.unmet == 0 && (p->refined || w->folds == 0)) {
+        return OPTIMAL;
+    }
+    return folds.wrong == 0 && p->refinements++ < MAX_REFINEMENTS ? REFINE : REFOLD;
+}
+
+static bool restart(qp_solver *qp, next_move move, const active_bound *worst, int count) {
     qp_work *work = &qp->work;
     for (int k = 0; k <= HORIZON; ++k) {
-        work->unrest[k] = misled ? 0 : LESSER(work->unrest[k], CHANGED);
+        work->unrest[k] = move == START_AFRESH ? 0 : LESSER(work->unrest[k], CHANGED);
     }
-    if (misled) {
+    if (move == START_AFRESH) {
         memset(work->duals, 0, sizeof work->duals);
         return ctl_restart_dual(qp);
     }
     for (int i = 0; i < count; ++i) {
-        ctl_unsettle(work, violated[i].stage, URGENT);
+        ctl_unsettle(work, worst[i].stage, URGENT);
     }
     ctl_review_folds(qp, true);
     ctl_save_duals(qp);
@@ -175,60 +226,41 @@ static bool refold(qp_solver *qp, bool misled, const active_bound *violated, int
  * if so many must change that the interior point is quicker. It may start from a solution that is
  * already `rolled_out` with no bound active. */
 bool ctl_solve_dual(qp_solver *qp, bool rolled_out) {
-    dual_work *w = &qp->work.of.dual;
-    int left = qp->settings.dual_iterations, restarts = 0, refinements = 0, tolerated = INT_MAX;
-    bool first = true, refined = false, refining = false;
-    while (left-- > 0) {
+    progress p = {0};
+    next_move move = MEET;
+    for (int left = qp->settings.dual_iterations, restarts = 0; left-- > 0; rolled_out = false) {
         if (!rolled_out) {
-            qp->solution.iterations += !refining; /* or a budget of one could never be enough */
+            qp->solution.iterations += move != REFINE; /* or a budget of one could never do */
             ctl_primal_step(qp);
         }
-        rolled_out = false;
-        measure_scales(qp);
-        /* Until the old working set is met, what else is amiss says little. */
-        const bool met = measure_residuals(qp), telling = met || !first;
         active_bound worst[BATCH];
-        const int violated = telling ? find_violated(qp, worst) : 0;
-        const fold_review folds = telling ? ctl_review_folds(qp, false) : (fold_review){0};
-        const bool settled = met && violated == 0;
-        if (settled && folds.wrong + folds.unmet == 0 && (refined || w->folds == 0)) {
+        move = assess(qp, &p, worst);
+        const int count = LESSER(p.violated, BATCH);
+        const bool restarting = move == REFOLD || move == START_AFRESH;
+        if (move == OPTIMAL) {
             finish(qp);
             return true;
         }
-
-        /* A few folds may be wrong only until the working set has settled, unless they spread. */
-        const bool misled = folds.wrong > FEW_ACTIVE / 3 && 3 * folds.wrong > w->folds;
-        const bool failed = folds.wrong > tolerated ||
-                            (settled && (folds.wrong > 0 || refinements >= MAX_REFINEMENTS));
-        tolerated = telling ? folds.wrong + 3 : INT_MAX;
-        const int room = LESSER(MAX_ACTIVE - w->active, BATCH);
-        if (violated > MAX_ACTIVE && violated > BULK && !failed && !misled && !is_spent(qp)) {
-            return false;
-        }
-        first = misled || failed || (violated > 0 && room == 0);
-        refining = settled && !first;
-        if (first && !is_spent(qp)) {
-            if (++restarts > DUAL_RESTARTS || !refold(qp, misled, worst, LESSER(violated, BATCH))) {
+        if (restarting && !is_spent(qp)) {
+            if (++restarts > DUAL_RESTARTS || !restart(qp, move, worst, count)) {
                 return false;
             }
-            refined = false;
-            tolerated = INT_MAX;
-            refinements = 0;
+            p = (progress){0};
             continue;
         }
-
-        if (violated > 0) {
-            add(qp, worst, LESSER(violated, room));
-        } else if (refinements++ > MAX_REFINEMENTS && !is_spent(qp)) {
+        if (move == GIVE_WAY) {
             return false;
-        } else if (refining) {
-            ctl_refine_folds(qp);
-            refined = true;
         }
-        for (int index; left > 0 && (index = dual_step(qp)) >= 0; --left) {
+        if (move == ADD) {
+            add(qp, worst, count);
+        } else if (move == REFINE) {
+            p.refined = ctl_refine_folds(qp);
+        }
+        for (int index; !restarting && left > 0 && (index = dual_step(qp)) >= 0; --left) {
             unblock(qp, index);
         }
-        if (is_spent(qp) && !refining) {
+        p.moved = true;
+        if (is_spent(qp) && move != REFINE) {
             finish(qp);
             qp->work.start = DUAL_ACTIVE_SET; /* to carry on from these multipliers */
             break;

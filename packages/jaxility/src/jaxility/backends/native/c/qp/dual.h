@@ -37,13 +37,13 @@ void ctl_correct_slopes(qp_solver *qp);
 
 /* folds.c */
 typedef struct {
-    int wrong; /* whose multiplier has left its range */
+    int wrong; /* whose multiplier may have left its range */
     int unmet; /* of the rest, those that are off their bound */
 } fold_review;
 bool ctl_fold(qp_solver *qp, const active_bound *a);
 const qp_cost *ctl_folded_cost(qp_solver *qp);
 fold_review ctl_review_folds(qp_solver *qp, bool unfolding);
-void ctl_refine_folds(qp_solver *qp);
+bool ctl_refine_folds(qp_solver *qp);
 real ctl_fold_multiplier(const qp_solver *qp, const folded_bound *f);
 
 /* warm_start.c. A stage's unrest falls by one with each sample. */

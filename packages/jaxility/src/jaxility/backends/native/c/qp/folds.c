@@ -50,7 +50,12 @@ fold_review ctl_review_folds(qp_solver *qp, bool unfolding) {
         const qp_bound *b = &qp->problem.bounds[f->bound];
         const real room = margin(qp, f->stage, b), dual = f->dual - f->weight * room;
         const real allowed = tolerance(qp, f->bound);
-        const bool wrong = f->violated ? !(room <= allowed) : !(dual >= 0 && dual <= b->l1);
+        /* The weight magnifies the margin's rounding, which must not decide the multiplier's sign.
+         */
+        const real noise =
+            f->weight * 2 * EPSILON * spread(&qp->problem, f->stage, b, qp->work.of.dual.scales);
+        const bool wrong =
+            f->violated ? !(room <= allowed) : !(dual >= noise && dual <= b->l1 - noise);
         /* The margin carries the rounding of the forces that balance there. */
         const bool unmet =
             !f->violated && f->weight * (absolute(room) - allowed) > 4 * EPSILON * STIFFNESS * dual;
@@ -73,8 +78,9 @@ real ctl_fold_multiplier(const qp_solver *qp, const folded_bound *f) {
     return room > tolerance(qp, f->bound) ? b->l1 / 2 : b->l1 + at_least(dual, 0);
 }
 
-/* Each takes its multiplier as its dual, and a Newton step follows from the true gradient. */
-void ctl_refine_folds(qp_solver *qp) {
+/* Each takes its multiplier as its dual, and a Newton step follows from the true gradient. Its
+ * size shows how good the factors are. True if it is so short that what it leaves is negligible. */
+bool ctl_refine_folds(qp_solver *qp) {
     const qp_problem *p = &qp->problem;
     dual_work *w = &qp->work.of.dual;
     ctl_cost_from_solution(qp, w->cost);
@@ -90,4 +96,14 @@ void ctl_refine_folds(qp_solver *qp) {
     }
     ctl_riccati_backward(qp, w->cost, NEWTON_STEP, HORIZON - 1, NO_STAGE);
     ctl_correct_slopes(qp);
+    bool short_step = true;
+    for (int input = 0, j = U0; input < NU; ++input, ++j) {
+        const real scale = w->scales[j] + qp->scales.scale[j];
+        const real allowed = LIBM(sqrt)(TOLERANCE) * scale + qp->scales.noise[j];
+        for (int k = 0; k < HORIZON; ++k) {
+            short_step &=
+                absolute(qp->work.riccati[k].reduced[j]) * qp->work.inverse[k][input] <= allowed;
+        }
+    }
+    return short_step;
 }

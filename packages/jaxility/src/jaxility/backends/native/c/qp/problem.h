@@ -10,7 +10,8 @@
  *
  * config.h gives NX, NU, NH and HORIZON; NBX, the leading states that may be bounded; MAX_ACTIVE,
  * the room in the working set; STAGE_HESSIANS, if each linearisation gives each stage its own H;
- * BY_STAGE, if limits and a fixed H may differ between stages; and the sparsity of [A B] and C.
+ * BY_STAGE, if limits and a fixed H may differ between stages; the sparsity of [A B] and C; and
+ * the tiles of factor.h.
  */
 #ifndef QP_PROBLEM_H
 #define QP_PROBLEM_H

@@ -2,9 +2,9 @@
  *
  * While only inputs meet their bounds, a primal-dual active set (after Hintermueller, Ito and
  * Kunisch, 2002) revises them all at once. It usually ends in one pass, but it may cycle and knows
- * no constraint. The dual method knows them all, but adds them one at a time and has room for only
- * so many. The interior point covers the rest, and alone can tell that a problem is infeasible.
- * The first two start from the last solution, which also says which method to start with.
+ * no constraint. The dual method knows them all, but changes only a few at a time. The interior
+ * point covers the rest, and alone can tell that a problem is infeasible. The first two start from
+ * the last solution, which also says which method to start with.
  */
 #include "qp.h"
 
