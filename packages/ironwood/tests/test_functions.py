@@ -186,9 +186,9 @@ def test_both_kinds_of_key(make, annotation):
 
 
 @pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey])
-def test_a_key_with_no_batch_is_shared(make):
+def test_a_key_is_shared_on_request(make):
     @vectorize
-    def draw(x: Rows, key: PRNGKeyArray):
+    def draw(x: Rows, key: Shared[PRNGKeyArray]):
         return jax.random.uniform(key)
 
     assert_allclose(draw(X, make(1)), np.full(3, jax.random.uniform(make(1))))

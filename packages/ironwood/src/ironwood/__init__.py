@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from typing import Annotated as Extend
 
     type Shared[T] = T
+    type Split[T] = T
 else:
-    from ironwood._extend import Extend, Shared
+    from ironwood._extend import Extend, Shared, Split
 
-__all__ = ["Extend", "IronwoodError", "Shared", "distribute", "explain", "vectorize"]
+__all__ = ["Extend", "IronwoodError", "Shared", "Split", "distribute", "explain", "vectorize"]

@@ -17,7 +17,9 @@ type Flat = Callable[[list[Any], list[Any]], Results]
 """A function of arrays that have one leading batch axis, and of arrays that it gets whole."""
 
 
-def nested(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes) -> Results:
+def nested(
+    case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes, name: str | None
+) -> Results:
     """One `vmap` for each batch axis. No array is mapped along an axis that it lacks."""
     arrays = list(arrays)
     in_axes: list[list[int | None]] = [[None] * len(arrays) for _ in batch]
@@ -36,7 +38,7 @@ def nested(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: A
         return case(*(given.get(i, array) for i, array in enumerate(arrays)))
 
     for axes in reversed(in_axes):
-        one = jax.vmap(one, tuple(axes[i] for i in mapped), (0, None))
+        one = jax.vmap(one, tuple(axes[i] for i in mapped), (0, None), name)
     return one(*(arrays[i] for i in mapped))
 
 
@@ -46,7 +48,9 @@ class Flattened(NamedTuple):
     whole: list[Any]
 
 
-def flatten(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes) -> Flattened:
+def flatten(
+    case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes, name: str | None
+) -> Flattened:
     """The same problem with one batch axis.
 
     An array that has only some of the batch's axes stays whole, and each case looks its part up by
@@ -56,7 +60,7 @@ def flatten(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: 
     full = [i for i, prefix in enumerate(prefixes) if prefix and math.prod(prefix) == size]
     rest = [i for i in range(len(arrays)) if i not in full]
     rows = [arrays[i].reshape(size, *arrays[i].shape[len(prefixes[i]) :]) for i in full]
-    if any(prefixes[i] for i in rest):
+    if not rows or any(prefixes[i] for i in rest):
         rows.append(jnp.arange(size))
 
     def one(row: list[Any], whole: list[Any]) -> Results:
@@ -65,7 +69,7 @@ def flatten(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: 
             given[i] = _part(array, prefixes[i], batch, row[-1]) if prefixes[i] else array
         return case(*(given[i] for i in range(len(given))))
 
-    return Flattened(jax.vmap(one, (0, None), (0, None)), rows, [arrays[i] for i in rest])
+    return Flattened(jax.vmap(one, (0, None), (0, None), name), rows, [arrays[i] for i in rest])
 
 
 def _part(array: Any, prefix: Axes, batch: Axes, number: Any) -> Any:

@@ -1,78 +1,19 @@
 """One call of a vectorised function: its arrays, and its body as a function of them."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 
-from ironwood import _dataclasses, _dimensions, _specs, _unstated
-from ironwood._dimensions import Dimensions, Reading
+from ironwood import _keys, _plans, _returned
+from ironwood._body import Body
+from ironwood._dimensions import Dimensions
 from ironwood._errors import IronwoodError
-from ironwood._leaves import Build, Walk
-from ironwood._scope import Scope
-from ironwood._specs import FREE, Each, Spec
+from ironwood._outline import Outline
+from ironwood._plans import Output, Plan, ResultPlan
 from ironwood._updates import Snapshot
-
-
-class Body:
-    """The scalar function, with its annotations read."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.function = function
-        self.signature = inspect.signature(function)
-        definition = _definition(function)
-        self.scope = Scope(definition)
-
-        def read(annotation: Any) -> Spec:
-            absent = annotation is inspect.Signature.empty
-            return FREE if absent else _specs.read(annotation, self.scope, {})
-
-        self.result = read(self.signature.return_annotation)
-        self.parameters: dict[str, Spec] = {}
-        self.variadic: set[str] = set()
-        for name, parameter in self.signature.parameters.items():
-            spec = read(parameter.annotation)
-            if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-                spec = Each(spec, keyed=parameter.kind is parameter.VAR_KEYWORD)
-                self.variadic.add(name)
-            self.parameters[name] = spec
-        self.name: str = getattr(definition, "__name__", type(definition).__name__)
-        code = getattr(definition, "__code__", None)
-        self.place = f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
-        self.unregistered = [*self.parameters.values(), self.result]
-
-    def register(self) -> None:
-        """Make pytrees of the dataclasses it names, as far as they are defined by now."""
-        self.unregistered = [
-            spec for spec in self.unregistered if not _dataclasses.register_reachable(spec)
-        ]
-
-    @contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Start our errors with the function's name and line."""
-        try:
-            yield
-        except IronwoodError as error:
-            raise IronwoodError(f"{self.name}{self.place}: {error}") from None
-
-
-def _definition(function: Any) -> Any:
-    """The `def` whose annotations `inspect.signature` reports."""
-    function = inspect.unwrap(function)
-    if inspect.isroutine(function) or isinstance(function, type):
-        return function
-    return _definition(getattr(function, "func", None) or type(function).__call__)
-
-
-@dataclass(frozen=True, slots=True)
-class Output:
-    reading: Reading
-    shared: bool
-    source: int | None
-    """The shared argument that it is, if the body passed one through untouched."""
 
 
 class Call:
@@ -85,83 +26,103 @@ class Call:
         except TypeError as error:
             raise TypeError(f"{body.name}() {error}") from None
         bound.apply_defaults()
-        walk = Walk()
-        with body.blamed():
-            self.builds = {
-                name: walk.visit(value, body.parameters[name], name)
-                for name, value in bound.arguments.items()
-            }
-            self.inputs = [_dimensions.read(leaf) for leaf in walk.leaves]
-            containers = [c for c in walk.containers if c.path not in body.variadic]
-            _unstated.find_batch_axes(self.inputs, containers)
-            self.dimensions = Dimensions(bound.arguments, {})
-            self.dimensions.check(self.inputs)
-            self.batch = _dimensions.batch_shape(self.inputs)
-            _unstated.require_no_hidden_batch(self.inputs, containers, self.batch)
-        self._uncopied = {id(c.value) for c in walk.containers if not c.leaves}
-        self.static = walk.static
-        self.arrays = [leaf.value for leaf in walk.leaves]
+        self._arguments = bound.arguments
+        try:
+            self.outline = outline = Outline(bound.arguments)
+            plan = _plans.cached(body.plans, outline, lambda: Plan(body, outline, bound.arguments))
+        except IronwoodError as error:
+            raise body.blame(error) from None
+        self.plan, self.inputs, self.batch = plan, plan.inputs, plan.batch
+        self.arrays = [outline.array(place) for place in plan.places]
         self.outputs: list[Output] | None = None
         """What the body returned when it last ran to its end."""
-        self._build: Build | None = None
+        self._sources: dict[int, int] = {}
+        """By its place in the result, each shared argument that the body passed through."""
+
+    def batched(self) -> list[Any]:
+        """The arrays with their batch axes first, and with keys split for the cases."""
+        arrays = []
+        for reading, array in zip(self.inputs, self.arrays, strict=True):
+            array = _move(array, len(reading.batch), reading.start, 0)
+            splits = reading.option.splits
+            arrays.append(_keys.split(array, reading.batch, self.batch) if splits else array)
+        return arrays
+
+    def rebuild(self, arrays: Sequence[Any]) -> list[Any]:
+        return self.outline.rebuild(dict(zip(self.plan.places, arrays, strict=True)))
 
     def case(self, *arrays: Any) -> tuple[list[Any], list[Any]]:
         """The results of one case: those that get the batch prefix, and those that stay shared."""
         self.outputs = None
-        arguments = {name: build(arrays) for name, build in self.builds.items()}
+        plan, values = self.plan, self.rebuild(arrays)
+        arguments = {name: values[place] for name, place in self.outline.roots.items()}
         bound = inspect.BoundArguments(self.body.signature, arguments)
-        given = [Snapshot(name, value, self._uncopied) for name, value in arguments.items()]
+        uncopied = {id(values[place]) for place in plan.uncopied}
+        given = [Snapshot(name, value, uncopied) for name, value in arguments.items()]
+        streams = [Snapshot(self.outline.parts[i].path, values[i], ()) for i in plan.streams]
         result = self.body.function(*bound.args, **bound.kwargs)
-        walk = Walk(result=True)
-        with self.body.blamed():
-            self._build = walk.visit(result, self.body.result, "result")
-            self._require_no_hidden_arrays(walk.static)
-            returned = {id(container.value) for container in walk.containers}
+        try:
+            self._result = Outline({"result": result})
+            returned = {id(part.value) for part in self._result.parts if part.node}
             for snapshot in given:
                 snapshot.require_no_lost_update(returned)
-            readings = [_dimensions.read(leaf) for leaf in walk.leaves]
-            for reading in readings:
-                if reading.rank_fits() and reading.batch:
-                    raise IronwoodError(
-                        f"{reading} has rank {reading.leaf.value.ndim} in one case, but its "
-                        f"annotation has {len(reading.dims)} after the batch. Name every axis "
-                        f"that the body returns."
-                    )
-            self.dimensions.copy().check(readings)
-        sources = {id(a): i for i, a in enumerate(arrays) if not self.inputs[i].batch}
-        self.outputs = []
-        for reading in readings:
-            kept = reading.leaf.kept_by is not None or reading.option.mapped is False
-            shared = kept and not reading.mapped
-            source = sources.get(id(reading.leaf.value)) if shared else None
-            self.outputs.append(Output(reading, shared, source))
-        return (
-            [output.reading.leaf.value for output in self.outputs if not output.shared],
-            [output.reading.leaf.value for output in self.computed_shared()],
-        )
+            for snapshot in streams:
+                snapshot.require_no_draw()
+            results = _plans.cached(plan.results, self._result, self._plan_result)
+            self._require_no_hidden_arrays(results.static)
+        except IronwoodError as error:
+            raise self.body.blame(error) from None
+        sources = {id(array): i for i, array in enumerate(arrays) if not plan.prefixes[i]}
+        self.outputs, self._sources = results.outputs, {}
+        mapped, computed = [], []
+        for reading, shared in results.outputs:
+            array = self._result.array(reading.leaf.place)
+            if not shared:
+                mapped.append(array)
+            elif id(array) in sources:
+                self._sources[reading.leaf.place] = sources[id(array)]
+            else:
+                computed.append(array)
+        return mapped, computed
 
-    def _require_no_hidden_arrays(self, static: list[tuple[str, Any]]) -> None:
-        given = {id(value) for _, value in self.static}
-        for path, value in static:
-            inside = () if id(value) in given else getattr(value, "__dict__", {}).values()
+    def _plan_result(self) -> ResultPlan:
+        dimensions = Dimensions(self._arguments, dict(self.plan.sizes))
+        return ResultPlan(self.body, self._result, dimensions)
+
+    def _require_no_hidden_arrays(self, static: Sequence[int]) -> None:
+        given = {id(self.outline.parts[place].value) for place in self.plan.static}
+        for part in (self._result.parts[place] for place in static):
+            inside = () if id(part.value) in given else getattr(part.value, "__dict__", {}).values()
             if any(isinstance(item, jax.core.Tracer) for item in inside):
                 raise IronwoodError(
-                    f"`{path}` is a {type(value).__name__}, whose arrays cannot be reached to "
-                    f"batch them. Make it a dataclass or a pytree."
+                    f"`{part.path}` is a {type(part.value).__name__}, whose arrays cannot be "
+                    f"reached to batch them. Make it a dataclass or a pytree."
                 )
 
     def computed_shared(self) -> list[Output]:
-        return [output for output in self.outputs or () if output.shared and output.source is None]
+        outputs = self.outputs or ()
+        return [o for o in outputs if o.shared and o.reading.leaf.place not in self._sources]
 
     def result(self, mapped: Sequence[Any], shared: Sequence[Any]) -> Any:
         """The body's result, from what `case` returned, batched."""
         assert self.outputs is not None
-        assert self._build is not None
-        _unstated.remember(mapped, self.batch, self.arrays)
-        made = {False: iter(mapped), True: iter(shared)}
-        return self._build(
-            [
-                next(made[output.shared]) if output.source is None else self.arrays[output.source]
-                for output in self.outputs
-            ]
-        )
+        made, given = {False: iter(mapped), True: iter(shared)}, set(map(id, self.arrays))
+        arrays = {place: self.arrays[source] for place, source in self._sources.items()}
+        for reading, is_shared in self.outputs:
+            if reading.leaf.place in arrays:
+                continue
+            array = next(made[is_shared])
+            if self.batch and not is_shared:
+                array = _move(array, len(self.batch), 0, reading.start)
+                if id(array) not in given:
+                    _returned.remember(array, _returned.Batch(self.batch, reading.start))
+            arrays[reading.leaf.place] = array
+        return self._result.rebuild(arrays)[-1]
+
+
+def _move(array: Any, count: int, source: int, destination: int) -> Any:
+    """`array` with `count` adjacent axes moved."""
+    if source == destination or not count:
+        return array
+    sources, destinations = (range(start, start + count) for start in (source, destination))
+    return jnp.moveaxis(array, sources, destinations)

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
@@ -49,13 +49,18 @@ class Reading:
         self.mapped = marks_batch(self.option)
         self.any_rank = self.least_rank < len(self.dims)
         """Whether the annotation leaves the number of the body's axes open."""
+        self.start = len(self.option.before) + len(spec.lead if spec else ())
+        """The number of axes in front of the batch."""
         known = self.mapped and not self.any_rank
-        self.cut(max(leaf.value.ndim - len(dims), 0) if known else 0)
+        self.cut(max(len(leaf.shape) - len(dims), 0) if known else 0)
 
     def cut(self, rank: int) -> None:
-        """Take the first `rank` axes as the batch."""
-        shape: Axes = self.leaf.value.shape
-        self.batch, self.body = shape[:rank], shape[rank:]
+        """Take `rank` axes as the batch."""
+        shape, stop = self.leaf.shape, self.start + rank
+        self.batch, self.body = shape[self.start : stop], shape[: self.start] + shape[stop:]
+
+    def reads_arguments(self) -> bool:
+        return any("{" in dim.name for dim in self.dims)
 
     def rank_fits(self) -> bool:
         rank = len(self.body)
@@ -70,26 +75,36 @@ class Reading:
         return list(zip(self.dims, sizes, strict=True))
 
     def __str__(self) -> str:
-        axes = ["*batch"] * self.mapped + [*self.option.axes]
+        axes = [*self.option.before, *["*batch"] * self.mapped, *self.option.axes]
         spec = self.spec or (f'extended by "{" ".join(axes)}"' if axes else "not annotated")
-        return f"`{self.leaf.path}` ({spec}, shape {self.leaf.value.shape})"
+        return f"`{self.leaf.path}` ({spec}, shape {self.leaf.shape})"
 
 
 def read(leaf: Leaf) -> Reading:
     """How `leaf` is annotated. Of a union, the member that its type and shape fit."""
     shapes = [option for option in leaf.options if isinstance(option, Shape)]
+    option = leaf.options[0]
+    if option.splits and not (is_key(leaf) or (leaf.dtype == np.uint32 and leaf.shape)):
+        raise IronwoodError(
+            f"`{leaf.path}` is under `Split`, but is an array of {leaf.dtype} and no PRNG key. "
+            f"Pass a key from `jax.random.key`, or write `Split` around the keys alone."
+        )
     if not shapes:
-        return Reading(leaf, None, (*leaf.options[0].axes, "..."))
+        rest = ("_",) * (not is_key(leaf)) if option.splits else ("...",)
+        return Reading(leaf, None, (*option.before, *option.axes, *rest))
     readings = [_reading(leaf, shape) for shape in shapes]
-    if all((r.mapped, r.dims) == (readings[0].mapped, readings[0].dims) for r in readings[1:]):
-        return readings[0]
+    first = readings[0]
+    if all(
+        (r.mapped, r.start, r.dims) == (first.mapped, first.start, first.dims) for r in readings
+    ):
+        return first
     fitting = [reading for reading in readings if _could_fit(reading)]
     fitting = [reading for reading in fitting if _dtype_fits(reading)] or fitting
-    if len({reading.batch for reading in fitting}) == 1:
+    if len({(r.batch, r.batch and r.start) for r in fitting}) == 1:
         return max(fitting, key=lambda reading: reading.mapped)
     members = " and ".join(dict.fromkeys(str(r.spec) for r in fitting or readings))
     raise IronwoodError(
-        f"`{leaf.path}` has shape {leaf.value.shape}, which fits "
+        f"`{leaf.path}` has shape {leaf.shape}, which fits "
         + (
             f"each of {members}, with different axes mapped. Write only the one that you mean: "
             f"with `*batch` if each case has its own part, without if all cases share it."
@@ -105,17 +120,17 @@ def is_key(array: Any) -> bool:
 
 def _reading(leaf: Leaf, spec: Shape) -> Reading:
     """A typed PRNG key lacks the last axis of a raw one; either may stand for the other."""
-    dims, dtype = spec.dims, leaf.value.dtype
+    dims, dtype = spec.dims, leaf.dtype
     if spec.mapped is False and spec.prefix:
         dims = ("...", *dims)
     typed = spec.annotation.dtypes == ("prng_key",)
-    if is_key(leaf.value):
+    if is_key(leaf):
         raw = spec.annotation.dtypes == ("uint32",)
         if not typed and dims and (raw or dims[-1] == "key"):
             dims = dims[:-1]
     elif typed and dtype == np.uint32:
         dims = (*dims, "_")
-    return Reading(leaf, spec, (*spec.axes, *dims))
+    return Reading(leaf, spec, (*spec.before, *spec.lead, *spec.axes, *dims))
 
 
 def _could_fit(reading: Reading) -> bool:
@@ -128,7 +143,7 @@ def _could_fit(reading: Reading) -> bool:
 def _dtype_fits(reading: Reading) -> bool:
     assert reading.spec is not None
     allowed = reading.spec.annotation.dtypes
-    return not isinstance(allowed, tuple) or reading.leaf.value.dtype.type.__name__ in allowed
+    return not isinstance(allowed, tuple) or reading.leaf.dtype.type.__name__ in allowed
 
 
 def _batch_name(reading: Reading) -> str:
@@ -159,9 +174,6 @@ class Dimensions:
     arguments: Mapping[str, Any]
     bound: dict[str, tuple[int | Axes, Reading]]
 
-    def copy(self) -> "Dimensions":
-        return replace(self, bound=dict(self.bound))
-
     def check(self, readings: Sequence[Reading]) -> None:
         """Bind the names that are new, and raise at the first disagreement."""
         prefixes = {_batch_name(r) for r in readings if r.mapped}
@@ -170,8 +182,8 @@ class Dimensions:
             if not reading.rank_fits():
                 bound = "at least " if reading.mapped or reading.any_rank else ""
                 raise IronwoodError(
-                    f"{reading} has rank {reading.leaf.value.ndim}, but its annotation needs "
-                    f"{bound}{reading.least_rank}. Only a leading `*batch`, or "
+                    f"{reading} has rank {len(reading.leaf.shape)}, but its annotation needs "
+                    f"{bound}{reading.least_rank}. Only `*batch`, or "
                     f'`Extend[..., "*batch"]` around a class, marks mapped axes.'
                 )
             for dim, size in reading.sizes():
@@ -180,7 +192,8 @@ class Dimensions:
                 if dim.variadic and dim.name in prefixes:
                     raise IronwoodError(
                         f"{reading} has `*{dim.name}` after another axis, where it is not mapped, "
-                        f"though it is the batch elsewhere. Move it to the front, or rename it."
+                        f"though it is the batch elsewhere. Call it `*batch` to map it there, "
+                        f"or rename it."
                     )
                 if dim.name in prefixes and not reading.mapped and dim is reading.dims[0]:
                     raise IronwoodError(

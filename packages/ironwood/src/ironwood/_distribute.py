@@ -24,7 +24,7 @@ def distribute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tu
         The arguments in the order given, those given by keyword last.
     """
     vectorized, all_args, all_kwargs = resolve(function, args, kwargs)
-    body, axis = vectorized.body, vectorized.shard_axis
+    body, axis = vectorized.body, vectorized.options.shard_axis
     with jax.set_mesh(None):  # or NumPy arrays would be copied to every device
         call = Call(body, all_args, all_kwargs)
     with body.blamed():
@@ -34,7 +34,8 @@ def distribute(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> tu
         arrays = _join(call, axis)
     # Rebuild only what was given here: not defaults, nor what a method or a partial supplies.
     bound = body.signature.bind(*all_args, **all_kwargs)
-    bound.arguments.update({name: call.builds[name](arrays) for name in bound.arguments})
+    values = call.rebuild(arrays)
+    bound.arguments.update({name: values[call.outline.roots[name]] for name in bound.arguments})
     named = bound.arguments | bound.kwargs
     return (*bound.args[len(all_args) - len(args) : len(all_args)], *map(named.get, kwargs))
 
@@ -51,7 +52,7 @@ def _join(call: Call, axis: str) -> list[Any]:
                 f"process's own part, such as a NumPy array, outside `jit`."
             )
     if _processes.is_eager_across_processes():
-        _processes.require_equal(call.inputs, parts)
+        _processes.require_equal(call.inputs, call.arrays, parts)
     devices = mesh.local_mesh.shape[axis]
     processes = _processes.count(mesh)
     if devices * processes != mesh.shape[axis]:
@@ -64,9 +65,11 @@ def _join(call: Call, axis: str) -> list[Any]:
             f"this process's batch is {batch}, but needs a first axis that divides among its "
             f"{devices} devices on mesh axis {axis!r}. Pad or reshape it."
         )
-    split, whole = (NamedSharding(mesh, PartitionSpec(*spec)) for spec in ([axis], []))
+    specs = {i: PartitionSpec(*(None,) * call.inputs[i].start, axis) for i in parts}
     return [
-        _global(array, split if i in parts else whole) if _processes.is_local(array) else array
+        _global(array, NamedSharding(mesh, specs.get(i, PartitionSpec())))
+        if _processes.is_local(array)
+        else array
         for i, array in enumerate(call.arrays)
     ]
 

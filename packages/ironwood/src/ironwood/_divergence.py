@@ -16,15 +16,23 @@ class Divergence(NamedTuple):
 
 type Causes = frozenset[str]
 _NONE: Causes = frozenset()
+_SAME_FOR_ALL = ("psum", "pmax", "pmin", "all_gather")
+"""The collectives that give every case the same result."""
 
 
-def divergences(program: jc.Program, inputs: Sequence[Causes]) -> list[Divergence]:
+def divergences(
+    program: jc.Program, inputs: Sequence[Causes], axis: str | None
+) -> list[Divergence]:
     """Each `cond` and `while` whose predicate is batched, given what batches each input."""
-    return _follow(program, inputs, None, None)[1]
+    return _follow(program, inputs, axis, None, None)[1]
 
 
 def _follow(
-    program: jc.Program, inputs: Sequence[Causes], parent: jc.Site | None, within: jc.Region | None
+    program: jc.Program,
+    inputs: Sequence[Causes],
+    axis: str | None,
+    parent: jc.Site | None,
+    within: jc.Region | None,
 ) -> tuple[list[Causes], list[Divergence]]:
     known = dict(zip(program.inputs, inputs, strict=True))
 
@@ -33,16 +41,24 @@ def _follow(
 
     found = []
     for eqn in program.eqns:
-        results, inside = _equation(jc.Site(eqn, parent, within), lookup(eqn.invars))
+        results, inside = _equation(jc.Site(eqn, parent, within), lookup(eqn.invars), axis)
         known.update(zip(eqn.outvars, results, strict=True))
         found += inside
     return lookup(program.outputs), found
 
 
-def _equation(site: jc.Site, operands: list[Causes]) -> tuple[list[Causes], list[Divergence]]:
+def _equation(
+    site: jc.Site, operands: list[Causes], axis: str | None
+) -> tuple[list[Causes], list[Divergence]]:
     eqn, regions = site.eqn, jc.regions(site.eqn)
     name, everything = eqn.primitive.name, _NONE.union(*operands)
-    if not regions or not everything or name == "custom_vmap_call":  # that one has its own rule
+    over = eqn.params.get("axes", eqn.params.get("axis_name"))
+    if axis is not None and axis in (over if isinstance(over, tuple) else (over,)):
+        if name in _SAME_FOR_ALL:
+            everything = _NONE
+        elif name == "axis_index":
+            everything = frozenset([f"the index along {axis!r}"])
+    if not regions or name == "custom_vmap_call":  # that one has its own rule
         return [everything] * len(eqn.outvars), []
     predicate = _NONE
     if name == "cond":
@@ -57,7 +73,7 @@ def _equation(site: jc.Site, operands: list[Causes]) -> tuple[list[Causes], list
             inputs = [
                 everything if p.position is None else before[p.position] for p in region.inputs
             ]
-            outputs, inside = _follow(region.body, inputs, site, region)
+            outputs, inside = _follow(region.body, inputs, axis, site, region)
             found += inside
             carries = iter([p.position for p in region.inputs if p.link is jc.Link.CARRY])
             for port, causes in zip(region.outputs, outputs, strict=True):

@@ -11,8 +11,11 @@ import jaxpr_core as jc
 from ironwood._call import Call
 from ironwood._dimensions import Reading
 from ironwood._divergence import divergences
-from ironwood._run import require_shared_results
-from ironwood._vectorize import Vectorized, observer, resolve
+from ironwood._run import Options, require_shared_results
+from ironwood._vectorize import observer, resolve
+
+type _Named = tuple[tuple[str, int], ...]
+"""The name and the size of each batch that a collective may run over."""
 
 
 def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
@@ -22,53 +25,61 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
     where a `while_loop` will wait for its slowest case. `ShapeDtypeStruct`s can stand for arrays.
     """
     vectorized, args, kwargs = resolve(function, args, kwargs)
-    call = Call(vectorized.body, args, kwargs)
-    findings = list(dict.fromkeys(_control_flow(call)))
-    require_shared_results(call)
+    call, options = Call(vectorized.body, args, kwargs), vectorized.options
+    findings = list(dict.fromkeys(_control_flow(call, options.axis_name)))
+    require_shared_results(call, options.axis_name)
     rows = [_row(reading, reading.mapped, reading.batch) for reading in call.inputs]
-    rows += [("static", path, "", reprlib.repr(value)) for path, value in call.static]
+    static = (call.outline.parts[place] for place in call.plan.static)
+    rows += [("static", part.path, "", reprlib.repr(part.value)) for part in static]
     for output in call.outputs or ():
         rows.append(_row(output.reading, not output.shared, () if output.shared else call.batch))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     lines += findings or ["No cond or while_loop depends on the case."]
-    print("\n  ".join([_heading(vectorized, call), *lines]))
+    print("\n  ".join([_heading(call, options), *lines]))
 
 
-def _heading(vectorized: Vectorized, call: Call) -> str:
+def _heading(call: Call, options: Options) -> str:
     cases = math.prod(call.batch)
     text = f"{call.body.name}: batch {call.batch}, {cases} case{'s' * (cases != 1)}"
-    if vectorized.shard_axis is not None:
-        text += f", sharded over {vectorized.shard_axis!r}"
-    if vectorized.chunk_size is not None:
-        text += f", in chunks of {vectorized.chunk_size}"
+    if options.shard_axis is not None:
+        text += f", sharded over {options.shard_axis!r}"
+    if options.chunk_size is not None:
+        text += f", in chunks of {options.chunk_size}"
+    if options.axis_name is not None:
+        text += f", named {options.axis_name!r}"
     return text
 
 
 def _row(reading: Reading, mapped: bool, batch: tuple[int, ...]) -> tuple[str, str, str, str]:
-    each = f"{reading.leaf.value.dtype}[{','.join(map(str, reading.body))}]"
+    each = f"{reading.leaf.dtype}[{','.join(map(str, reading.body))}]"
     shape = f"{batch} of {each}" if mapped else each
-    return "mapped" if mapped else "shared", reading.leaf.path, shape, str(reading.spec or "")
+    role = "split" if reading.option.splits else "mapped" if mapped else "shared"
+    return role, reading.leaf.path, shape, str(reading.spec or "")
 
 
-def _control_flow(call: Call) -> Iterator[str]:
+def _control_flow(call: Call, name: str | None, outer: _Named = ()) -> Iterator[str]:
     shapes = [
         jax.ShapeDtypeStruct(reading.body, array.dtype, weak_type=array.weak_type)
         for reading, array in zip(call.inputs, call.arrays, strict=True)
     ]
     inner: list[str] = []
 
-    def observe(nested: Call) -> None:
+    named = outer if name is None else (*outer, (name, math.prod(call.batch)))
+
+    def observe(nested: Call, options: Options) -> None:
         if nested.batch:  # its own `vmap` will have removed the `cond` from our trace
-            inner.extend(f"In {nested.body.name}: {line}" for line in _control_flow(nested))
+            lines = _control_flow(nested, options.axis_name, named)
+            inner.extend(f"In {nested.body.name}: {line}" for line in lines)
 
     token = observer.set(observe)
     try:
-        jaxpr, _ = jc.trace(call.case, *shapes)
+        jaxpr = jc.expanded(jax.make_jaxpr(call.case, axis_env=named)(*shapes))
     finally:
         observer.reset(token)
-    causes = [frozenset([r.leaf.path] if r.batch else []) for r in call.inputs]
-    for site, paths in divergences(jc.Program.of(jaxpr), causes):
+    pairs = zip(call.inputs, call.plan.prefixes, strict=True)
+    causes = [frozenset([reading.leaf.path] if prefix else []) for reading, prefix in pairs]
+    for site, paths in divergences(jc.Program.of(jaxpr), causes, name):
         place = f" at {site.source}" if site.source else ""
         if site.eqn.primitive.name == "while":
             what = f"while_loop{place} waits for its slowest case"

@@ -1,4 +1,4 @@
-"""`Extend[T, "axis"]` and `Shared[T]`, as annotations that any type checker can read."""
+"""`Extend[T, "axis"]`, `Shared[T]` and `Split[T]`, as annotations that type checkers can read."""
 
 import functools
 import operator
@@ -24,6 +24,8 @@ class Mapped:
     """The `Annotated` metadata that maps every array in a type, or shares every one."""
 
     mapped: bool
+    before: tuple[str, ...] = ()
+    split: bool = False
 
 
 class Shared:
@@ -33,35 +35,51 @@ class Shared:
         return Annotated[annotation, Mapped(False)]
 
 
+class Split:
+    """`Split[T]` gives each case its own PRNG keys, split from those in `T`."""
+
+    def __class_getitem__(cls, annotation: Any) -> Any:
+        return Annotated[annotation, Mapped(True, split=True)]
+
+
 class Extend:
     """`Extend[T, "item"]` is `T` with an axis `item` after the batch prefix of each array in it.
 
     The new axis belongs to the body: `Extend[Unit, "unit"]` gives it all the units of one case.
     `Extend[T, "*batch"]` adds the batch itself, and so maps a class that someone else wrote.
+    `Extend[T, "time *batch"]` adds it behind another axis, as in what a `scan` stacks.
     """
 
     def __class_getitem__(cls, item: Any) -> Any:
         match item:
-            case (annotation, str(axis)) if len(axis.split()) == 1:
-                if not is_variadic(axis) or is_batch(axis):
-                    return _extend(annotation, axis.strip(), ())
+            case (annotation, str(text)) if axes := text.split():
+                *before, last = axes
+                if is_batch(last) and not any(map(is_variadic, before)):
+                    return _map(annotation, tuple(before), last)
+                if not before and not is_variadic(last):
+                    return _extend(annotation, last, ())
         raise IronwoodError(
             f'Extend takes a type and the name of one axis, as in Extend[Unit, "unit"], '
-            f'or "*batch"; got {item!r}.'
+            f'or "*batch", or "time *batch"; got {item!r}.'
         )
+
+
+def _map(annotation: Any, before: tuple[str, ...], batch: str) -> Any:
+    if annotation in _NO_ARRAYS:
+        return annotation
+    if is_shaped(annotation) and not any(map(is_variadic, annotation.dim_str.split())):
+        dims = " ".join((*before, batch, annotation.dim_str))
+        return annotation.dtype[annotation.array_type, dims]
+    return Annotated[annotation, Mapped(True, before)]
 
 
 def _extend(annotation: Any, axis: str, aliases: tuple[TypeAliasType, ...]) -> Any:
     origin, args = get_origin(annotation), get_args(annotation)
-    if annotation in (None, types.NoneType, ..., bool, int, float, complex, str):
+    if annotation in _NO_ARRAYS:
         return annotation
-    if is_batch(axis):
-        if is_shaped(annotation) and not any(map(is_variadic, annotation.dim_str.split())):
-            return annotation.dtype[annotation.array_type, f"{axis} {annotation.dim_str}"]
-        return Annotated[annotation, Mapped(True)]
     if is_shaped(annotation):
-        prefix, dims = split(annotation.dim_str)
-        return annotation.dtype[annotation.array_type, " ".join((*prefix, axis, *dims))]
+        lead, prefix, dims = split(annotation.dim_str)
+        return annotation.dtype[annotation.array_type, " ".join((*lead, *prefix, axis, *dims))]
     if is_pytree(annotation):
         leaf = _extend(annotation.leaftype, axis, aliases)
         pytree: Any = jaxtyping.PyTree
@@ -78,6 +96,7 @@ def _extend(annotation: Any, axis: str, aliases: tuple[TypeAliasType, ...]) -> A
     return Annotated[annotation, Axis(axis)]
 
 
+_NO_ARRAYS = (None, types.NoneType, ..., bool, int, float, complex, str)
 _CONTAINERS = ("builtins", "collections", "collections.abc")
 _CALLS = (type, get_origin(typing.Callable))
 
@@ -106,8 +125,13 @@ def is_batch(dim: str) -> bool:
     return is_variadic(dim) and variadic_name(dim) == "batch"
 
 
-def split(dim_str: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """A jaxtyping shape's leading variadic, if it has one, and the axes that follow."""
+def split(dim_str: str) -> tuple[tuple[str, ...], tuple[str, ...], tuple[str, ...]]:
+    """A jaxtyping shape's batch, if it has one, between the axes before and after it.
+
+    Any variadic is the batch if it comes first, and one named `batch` wherever it is.
+    """
     dims = tuple(dim_str.split())
-    cut = 1 if dims and is_variadic(dims[0]) else 0
-    return dims[:cut], dims[cut:]
+    for i, dim in enumerate(dims):
+        if is_batch(dim) or (i == 0 and is_variadic(dim)):
+            return dims[:i], (dim,), dims[i + 1 :]
+    return (), (), dims

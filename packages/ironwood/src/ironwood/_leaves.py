@@ -2,17 +2,17 @@
 
 import dataclasses
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from ironwood import _dataclasses, _specs
+from ironwood import _dataclasses, _returned, _specs
 from ironwood._errors import IronwoodError
-from ironwood._nodes import Node, is_array, open_node
+from ironwood._nodes import Node, hides_arrays, is_array
+from ironwood._outline import Outline, Part
 from ironwood._specs import (
     FREE,
     Bare,
@@ -25,12 +25,10 @@ from ironwood._specs import (
     Shape,
     Spec,
     Tree,
+    Undefined,
     Unreadable,
     within,
 )
-
-type Build = Callable[[Sequence[Any]], Any]
-"""Makes a value again, from replacements for all the leaves that its `Walk` found."""
 
 _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 
@@ -38,7 +36,11 @@ _NUMBERS = (bool, int, float, complex, np.number, np.bool_)
 @dataclass(slots=True)
 class Leaf:
     path: str
-    value: Any
+    place: int
+    """Where it is in its outline."""
+    shape: tuple[int, ...]
+    dtype: Any
+    returned: _returned.Batch | None
     options: list[Spec]
     kept_by: type | None = None
     """The batched dataclass or NamedTuple around it, in which a shared leaf stays shared."""
@@ -47,6 +49,7 @@ class Leaf:
 @dataclass(frozen=True, slots=True)
 class Container:
     path: str
+    place: int
     value: Any
     leaves: range
     """The positions of the arrays inside it."""
@@ -55,80 +58,73 @@ class Container:
 class Walk:
     """Collects the arrays of arguments or, with `result`, of what the body returned."""
 
-    def __init__(self, *, result: bool = False) -> None:
+    def __init__(self, outline: Outline, *, result: bool = False) -> None:
         self.leaves: list[Leaf] = []
-        self.static: list[tuple[str, Any]] = []
+        self.static: list[int] = []
         self.containers: list[Container] = []
         """Each comes after those that it holds."""
-        self._result = result
-        self._open: set[int] = set()
+        self.lasts = True
+        """Whether any outline with the same key would give the same, now and later."""
+        self._outline, self._result = outline, result
 
-    def visit(self, value: Any, spec: Spec, path: str, in_record: bool = False) -> Build:
-        options = _specs.options(spec)
-        if is_array(value):
-            return self._leaf(value, options, path)
-        if isinstance(value, _NUMBERS):
-            if self._stands_for_array(value, options, in_record):
-                return self._leaf(value, options, path)
-        elif node := open_node(value):
-            return self._node(value, node, options, path, in_record)
-        elif value is not None and _demands_batch(options):
-            raise _mismatch(path, value, options)
-        elif options[0].mapped and any(map(is_array, getattr(value, "__dict__", {}).values())):
-            raise IronwoodError(
-                f"`{path}` is a {type(value).__name__}, whose arrays cannot be reached to map "
-                f"them. Make it a dataclass or a pytree."
-            )
-        elif options[0].mapped is None and _specs.declares_batch(Record(type(value))):
-            raise IronwoodError(
-                f"`{path}` is a {type(value).__name__}, which annotates batch axes but cannot be "
-                f"taken apart. Make it a dataclass."
-            )
-        self.static.append((path, value))
-        return lambda _: value
+    def visit(self, place: int, spec: Spec, around: tuple[Any, ...] = ()) -> None:
+        """`around` holds the containers that lead to `place`."""
+        part, options = self._outline.parts[place], _specs.options(spec)
+        path, value = part.path, part.value
+        if is_array(value) or self._stands_for_array(value, options, around):
+            self._leaf(place, options)
+        elif part.node:
+            self._node(place, part, options, around)
+        else:
+            if not isinstance(value, _NUMBERS):
+                _require_nothing_to_map(path, value, options)
+            self.static.append(place)
+        if any(isinstance(option, (Unreadable, Undefined)) for option in options):
+            self.lasts = False  # the missing name may yet be defined
 
-    def _stands_for_array(self, number: Any, options: list[Spec], in_record: bool) -> bool:
-        if any(isinstance(option, Plain) and isinstance(number, option.cls) for option in options):
+    def _stands_for_array(self, value: Any, options: list[Spec], around: tuple[Any, ...]) -> bool:
+        if not isinstance(value, _NUMBERS):
+            return False
+        in_record = any(_specs.is_record(type(container)) for container in around)
+        # A state's `time=0` is each case's own, as under `vmap`. A model's numbers are settings.
+        if self._result and in_record and options[0].mapped and not any(map(callable, around)):
+            return True
+        if any(isinstance(option, Plain) and isinstance(value, option.cls) for option in options):
             return False
         if any(isinstance(option, (Shape, Bare)) for option in options):
             return True
         return self._result and not in_record and not any(isinstance(o, Plain) for o in options)
 
-    def _leaf(self, value: Any, options: list[Spec], path: str) -> Build:
-        _require_readable(path, options)
+    def _leaf(self, place: int, options: list[Spec]) -> None:
+        part = self._outline.parts[place]
+        _require_readable(part.path, options)
         if not any(isinstance(option, (Shape, Bare, Free, Plain)) for option in options):
-            raise _mismatch(path, value, options)
-        if isinstance(value, (np.ndarray, *_NUMBERS)):
-            value = jnp.asarray(value)  # a NumPy array cannot be indexed by a mapped one
-        position = len(self.leaves)
-        self.leaves.append(Leaf(path, value, options))
-        return lambda leaves: leaves[position]
+            raise _mismatch(part.path, part.value, options)
+        array = self._outline.array(place)
+        returned = _returned.batch_of(array)
+        self.leaves.append(Leaf(part.path, place, array.shape, array.dtype, returned, options))
 
-    def _node(
-        self, value: Any, node: Node, options: list[Spec], path: str, in_record: bool
-    ) -> Build:
-        if id(value) in self._open:
-            raise IronwoodError(f"`{path}` contains itself. Pass a structure without cycles.")
+    def _node(self, place: int, part: Part, options: list[Spec], around: tuple[Any, ...]) -> None:
+        path, value, node = part.path, part.value, part.node
+        assert node is not None
         cls: type = type(value)
         record = _specs.is_record(cls)
         fitting = _fitting(options, value, len(node.children))
         if not fitting and any(isinstance(option, Shape) for option in options) and not record:
             raise _mismatch(path, value, options)
-        first, builds, batched = len(self.leaves), [], False
-        self._open.add(id(value))
-        for index, (key, label, child) in enumerate(node.children):
+        first, batched = len(self.leaves), False
+        for index, (key, _, _) in enumerate(node.children):
             specs = [
                 _child(option, value, index, key)
                 for option in fitting or [within(options[0], FREE)]
             ]
             spec = specs[0] if len(specs) == 1 else Either(tuple(dict.fromkeys(specs)))
             batched = batched or (record and self._result and _specs.declares_batch(spec))
-            builds.append(self.visit(child, spec, path + label, in_record or record))
-        self._open.remove(id(value))
+            self.visit(part.children[index], spec, (*around, value))
         found = self.leaves[first:]
-        self.containers.append(Container(path, value, range(first, len(self.leaves))))
+        self.containers.append(Container(path, place, value, range(first, len(self.leaves))))
         if not found:
-            return lambda _: value
+            return
         # A record describes itself, unless the annotation that we cannot read adds an axis.
         _require_readable(path, [o for o in options if not record or "Extend" in _text(o)])
         if not fitting and not all(isinstance(option, (Plain, Unreadable)) for option in options):
@@ -142,7 +138,6 @@ class Walk:
             if batched or (self._result and any(map(_has_prefix, found))):
                 for leaf in found:
                     leaf.kept_by = leaf.kept_by or cls
-        return lambda leaves: node.close([build(leaves) for build in builds])
 
 
 def _fitting(options: list[Spec], value: Any, length: int) -> list[Spec]:
@@ -200,6 +195,21 @@ def _child(option: Spec, parent: Any, index: int, key: Any) -> Spec:
 
 def _has_prefix(leaf: Leaf) -> bool:
     return any(map(_specs.marks_batch, leaf.options))
+
+
+def _require_nothing_to_map(path: str, value: Any, options: list[Spec]) -> None:
+    if value is not None and _demands_batch(options):
+        raise _mismatch(path, value, options)
+    if options[0].mapped and hides_arrays(value):
+        raise IronwoodError(
+            f"`{path}` is a {type(value).__name__}, whose arrays cannot be reached to map "
+            f"them. Make it a dataclass or a pytree."
+        )
+    if options[0].mapped is None and _specs.declares_batch(Record(type(value))):
+        raise IronwoodError(
+            f"`{path}` is a {type(value).__name__}, which annotates batch axes but cannot be "
+            f"taken apart. Make it a dataclass."
+        )
 
 
 def _demands_batch(options: list[Spec]) -> bool:

@@ -130,6 +130,21 @@ def sharded(function: Flat, axis: str, rows: list[Any], whole: list[Any]) -> Res
     return results
 
 
+def partitioned(function: Flat, axis: str, rows: list[Any], whole: list[Any]) -> Results:
+    """Leave the split to the compiler: under `shard_map`, a collective would see one device."""
+    split = PartitionSpec(axis)
+
+    def run(rows: list[Any], whole: list[Any]) -> Results:
+        mapped, shared = function(jax.lax.with_sharding_constraint(rows, split), whole)
+        return jax.lax.with_sharding_constraint(mapped, split), shared
+
+    if not (explicit := get_abstract_mesh().explicit_axes):
+        return run(rows, whole)
+    out = (split if axis in explicit else PartitionSpec(), PartitionSpec())
+    results: Results = jax.sharding.auto_axes(run, axes=explicit, out_sharding=out)(rows, whole)
+    return results
+
+
 def _by_type(function: Flat, axis: str, rows: list[Any], whole: list[Any]) -> Results:
     """The same split without `shard_map`, which cannot close over an array on an Explicit mesh."""
     mesh = get_abstract_mesh()

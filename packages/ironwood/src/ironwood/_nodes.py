@@ -51,3 +51,8 @@ def is_array(value: Any) -> bool:
     if isinstance(value, np.ndarray):
         return value.dtype.kind not in "OSUTMm" and value.dtype.names is None
     return isinstance(value, (jax.Array, jax.ShapeDtypeStruct))
+
+
+def hides_arrays(value: Any) -> bool:
+    """Whether an object that cannot be opened has arrays for attributes."""
+    return any(map(is_array, getattr(value, "__dict__", {}).values()))

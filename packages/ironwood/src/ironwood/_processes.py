@@ -41,12 +41,14 @@ def to_host(array: Any) -> Any:
         return np.asarray(jax.random.key_data(array) if is_key(array) else array)
 
 
-def require_equal(readings: Sequence[Reading], parts: Collection[int] = ()) -> None:
+def require_equal(
+    readings: Sequence[Reading], arrays: Sequence[Any], parts: Collection[int] = ()
+) -> None:
     """Raise in every process if local arrays differ between them; `parts` may in their contents."""
-    local = [(i, reading) for i, reading in enumerate(readings) if is_local(reading.leaf.value)]
+    local = [(i, reading) for i, reading in enumerate(readings) if is_local(arrays[i])]
     if not local:
         return
-    digests = np.array([_digest(reading.leaf.value, i not in parts) for i, reading in local])
+    digests = np.array([_digest(arrays[i], i not in parts) for i, _ in local])
     with jax.set_mesh(None):
         everyone = np.asarray(multihost_utils.process_allgather(digests))
     for (i, reading), same in zip(local, (everyone == digests).all(axis=(0, 2)), strict=True):

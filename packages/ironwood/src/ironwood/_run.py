@@ -2,7 +2,7 @@
 
 import bisect
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 
@@ -12,65 +12,79 @@ from ironwood._call import Call
 from ironwood._errors import IronwoodError
 
 
-def run(call: Call, shard_axis: str | None, chunk_size: int | None) -> Any:
+class Options(NamedTuple):
+    shard_axis: str | None = None
+    chunk_size: int | None = None
+    axis_name: str | None = None
+
+
+def run(call: Call, options: Options) -> Any:
+    shard_axis, chunk_size, name = options
     if shard_axis is not None:
         with call.body.blamed():
             if not _meshes.shards(shard_axis, call.batch):
-                shard_axis = None
+                options = options._replace(shard_axis=None)
             elif _processes.is_eager_across_processes():
-                _processes.require_equal(call.inputs)
+                _processes.require_equal(call.inputs, call.arrays)
+    arrays = call.batched()
+    chunked = chunk_size is not None and math.prod(call.batch) > chunk_size
     try:
-        if shard_axis is not None:
+        if options.shard_axis is not None:
             # One program, as eager `shard_map` would compile each operation apart.
-            results = jax.jit(lambda xs: _flat(call, xs, shard_axis, chunk_size))(call.arrays)
-        elif chunk_size is not None and math.prod(call.batch) > chunk_size:
-            results = _flat(call, call.arrays, None, chunk_size)
+            results = jax.jit(lambda xs: _flat(call, xs, options))(arrays)
+        elif chunked or (name is not None and len(call.batch) != 1):  # a name is of one `vmap`
+            results = _flat(call, arrays, options)
         else:
-            results = _nested(call)
+            results = _nested(call, arrays, name)
     except ValueError:
-        require_shared_results(call)
+        require_shared_results(call, name)
         raise
     return call.result(*results)
 
 
-def _nested(call: Call) -> Results:
-    arrays, prefixes = call.arrays, [reading.batch for reading in call.inputs]
+def _nested(call: Call, arrays: list[Any], name: str | None) -> Results:
+    batch, prefixes = call.batch, call.plan.prefixes
     if jax.sharding.get_abstract_mesh().explicit_axes:
-        layout = _meshes.layout(arrays, prefixes, call.batch)
+        layout = _meshes.layout(arrays, prefixes, batch)
         pairs = zip(arrays, prefixes, strict=True)
-        arrays = [_meshes.align(array, prefix, call.batch, layout) for array, prefix in pairs]
-    return _batching.nested(call.case, arrays, prefixes, call.batch)
+        arrays = [_meshes.align(array, prefix, batch, layout) for array, prefix in pairs]
+    return _batching.nested(call.case, arrays, prefixes, batch, name)
 
 
-def _flat(call: Call, arrays: list[Any], axis: str | None, chunk_size: int | None) -> Results:
-    batch, prefixes = call.batch, [reading.batch for reading in call.inputs]
+def _flat(call: Call, arrays: list[Any], options: Options) -> Results:
+    axis, chunk_size, name = options
+    batch, prefixes = call.batch, call.plan.prefixes
     layout = _meshes.layout(arrays, prefixes, batch)
     pairs = zip(arrays, prefixes, strict=True)
     arrays = [_meshes.ready_to_flatten(array, prefix, batch, axis) for array, prefix in pairs]
-    function, rows, whole = _batching.flatten(call.case, arrays, prefixes, batch)
+    function, rows, whole = _batching.flatten(call.case, arrays, prefixes, batch, name)
     if chunk_size is not None:
         function = _batching.chunked(function, chunk_size)
-    mapped, shared = _meshes.sharded(function, axis, rows, whole) if axis else function(rows, whole)
+    spread = _meshes.sharded if name is None else _meshes.partitioned
+    mapped, shared = spread(function, axis, rows, whole) if axis else function(rows, whole)
+    if not batch:
+        return [array[0] for array in mapped], shared
     return [_meshes.unflatten(array, batch, layout) for array in mapped], shared
 
 
-def require_shared_results(call: Call) -> None:
+def require_shared_results(call: Call, name: str | None) -> None:
     """Raise if a result that must stay shared depends on the case, which `vmap` only numbers."""
-    in_axes = tuple(0 if reading.batch else None for reading in call.inputs)
+    in_axes = tuple(0 if prefix else None for prefix in call.plan.prefixes)
     shapes = [
         jax.ShapeDtypeStruct(
-            (2,) * bool(reading.batch) + reading.body,
+            (math.prod(call.batch),) * bool(prefix) + reading.body,
             array.dtype,
             weak_type=getattr(array, "weak_type", False),
         )
-        for reading, array in zip(call.inputs, call.arrays, strict=True)
+        for reading, prefix, array in zip(call.inputs, call.plan.prefixes, call.arrays, strict=True)
     ]
     outputs = call.computed_shared() if call.batch else []
 
     def vary(count: int) -> bool:
         """Whether any of the first `count` does."""
         try:
-            jax.eval_shape(jax.vmap(lambda *xs: call.case(*xs)[1][:count], in_axes, None), *shapes)
+            shared = jax.vmap(lambda *xs: call.case(*xs)[1][:count], in_axes, None, name)
+            jax.eval_shape(shared, *shapes)
         except ValueError:
             return call.outputs is not None  # or the body failed, not `vmap`
         return False

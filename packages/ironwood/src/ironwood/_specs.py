@@ -33,11 +33,24 @@ class Spec:
     """What `Extend` inserts in each array below, outermost first."""
     mapped: bool | None = dataclasses.field(default=None, kw_only=True)
     """True below `Extend[T, "*batch"]` and False below `Shared[T]`; otherwise each array says."""
+    before: tuple[str, ...] = dataclasses.field(default=(), kw_only=True)
+    """What `Extend[T, "time *batch"]` puts in front of the batch."""
+    split: bool = dataclasses.field(default=False, kw_only=True)
+    """True below `Split[T]`."""
+
+    @property
+    def splits(self) -> bool:
+        return self.split and bool(self.mapped)
 
 
 @dataclass(frozen=True)
 class Free(Spec):
     """Anything: no annotation, `Any`, or a class that we cannot see into."""
+
+
+@dataclass(frozen=True)
+class Undefined(Free):
+    """A bare name that is not defined, where `Extend` or `Shared` says enough without it."""
 
 
 @dataclass(frozen=True)
@@ -54,16 +67,17 @@ class Bare(Spec):
 
 @dataclass(frozen=True)
 class Shape(Spec):
-    """A jaxtyping array: its leading variadic (the batch), if any, and its other axes."""
+    """A jaxtyping array: the variadic that is its batch, if any, and the axes on either side."""
 
     annotation: Any
     prefix: tuple[str, ...]
     dims: tuple[str, ...]
+    lead: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         array = getattr(self.annotation.array_type, "__name__", "Any").rpartition(".")[2]
-        prefix, written = split(self.annotation.dim_str)
-        dims = " ".join((*prefix, *self.axes, *written))
+        lead, prefix, written = split(self.annotation.dim_str)
+        dims = " ".join((*self.before, *lead, *prefix, *self.axes, *written))
         return f'{self.annotation.dtype.__name__}[{array}, "{dims}"]'
 
 
@@ -152,7 +166,7 @@ def read(annotation: Any, scope: Scope, bound: Bindings) -> Spec:
             if isinstance(item, Axis):
                 spec = within(Spec(axes=(item.name,)), spec)
             elif isinstance(item, Mapped):
-                spec = within(Spec(mapped=item.mapped), spec)
+                spec = within(Spec(mapped=item.mapped, before=item.before, split=item.split), spec)
         return spec
     if origin is typing.Literal:
         return Either(tuple(inner(type(arg)) for arg in args))
@@ -190,13 +204,13 @@ def _or_free(text: str, scope: Scope, bound: Bindings) -> Spec:
 
 def _shape(annotation: Any, scope: Scope) -> Shape:
     """On a field, `*shape` is the array's own shape. So is a library's `...` or `*dims`."""
-    prefix, dims = split(annotation.dim_str)
+    lead, prefix, dims = split(annotation.dim_str)
     if scope.is_library and not any(map(is_batch, prefix)):
         # Its names describe one instance, and mean nothing in the rest of the call.
         return Shape(annotation, (), tuple("..." if is_variadic(d) else "_" for d in prefix + dims))
     if scope.is_class and prefix and variadic_name(prefix[0]) == "shape":
         return Shape(annotation, (), ("...", *dims))
-    return Shape(annotation, prefix, dims)
+    return Shape(annotation, prefix, dims, lead)
 
 
 def is_record(cls: type) -> bool:
@@ -204,11 +218,17 @@ def is_record(cls: type) -> bool:
 
 
 def within(outer: Spec, spec: Spec) -> Spec:
-    """`spec`, with what `Extend` and `Shared` say of the `outer` one that holds it."""
+    """`spec`, with what `Extend`, `Shared` and `Split` say of the `outer` one that holds it."""
     if not outer.axes and outer.mapped is None:
         return spec
     said = [part.mapped for part in (outer, spec) if part.mapped is not None]
-    return replace(spec, axes=outer.axes + spec.axes, mapped=all(said) if said else None)
+    return replace(
+        spec,
+        axes=outer.axes + spec.axes,
+        mapped=all(said) if said else None,
+        before=outer.before + spec.before,
+        split=outer.split or spec.split,
+    )
 
 
 def marks_batch(option: Spec) -> bool:
@@ -227,7 +247,7 @@ def options(spec: Spec) -> list[Spec]:
         except _UNREADABLE as error:
             # `Extend` or `Shared` settles a bare name, such as the one inside Optax's `OptState`.
             if spec.mapped is not None and "[" not in spec.text:
-                return [within(spec, FREE)]
+                return [within(spec, Undefined())]
             return [within(spec, Unreadable(spec.text, f"{type(error).__name__}: {error}"))]
     if isinstance(spec, Tree):
         return [*options(within(spec, spec.leaf)), spec]
@@ -264,7 +284,7 @@ def reachable(spec: Spec) -> Iterator[Spec]:
     while pending:
         for option in options(pending.pop()):
             # A recursive type may grow its axes or its arguments for ever.
-            key = replace(option, axes=())
+            key = replace(option, axes=(), before=())
             if key in seen or len(seen) > _MOST_TYPES:
                 continue
             seen.add(key)

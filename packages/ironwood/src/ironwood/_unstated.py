@@ -1,7 +1,5 @@
 """Arrays whose annotations give no rank, so that their shapes alone do not show a batch."""
 
-import functools
-import weakref
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -12,22 +10,8 @@ from ironwood._dimensions import Axes, Reading, batch_shape
 from ironwood._errors import IronwoodError
 from ironwood._leaves import Container
 from ironwood._nodes import is_array
+from ironwood._returned import Batch
 from ironwood._specs import is_library
-
-_results: dict[int, tuple[weakref.ref[Any], Axes]] = {}
-"""The batch of each living array that a call returned. It only ever decides to refuse."""
-
-
-def remember(results: Sequence[Any], batch: Axes, arguments: Sequence[Any]) -> None:
-    given = set(map(id, arguments))
-    for array in results if batch else ():
-        if (key := id(array)) not in given:
-            _results[key] = weakref.ref(array, functools.partial(_results.pop, key)), batch
-
-
-def _returned_batch(reading: Reading) -> Axes | None:
-    entry = _results.get(id(reading.leaf.value))
-    return entry[1] if entry else None
 
 
 def find_batch_axes(readings: Sequence[Reading], containers: Sequence[Container]) -> None:
@@ -36,7 +20,8 @@ def find_batch_axes(readings: Sequence[Reading], containers: Sequence[Container]
     if not extended:
         return
     stated = [r for r in readings if r.mapped and not r.any_rank]
-    batch = batch_shape(stated) if stated else extended[0].leaf.value.shape[:1]
+    stated = [r for r in stated if r.batch or not r.option.splits]  # one key fits any batch
+    batch = batch_shape(stated) if stated else _first_axis(extended[0])
     if stated and not batch:
         _require_one_case(readings, containers, stated[0])
     origin = max(stated or extended[:1], key=lambda reading: len(reading.batch))
@@ -44,27 +29,34 @@ def find_batch_axes(readings: Sequence[Reading], containers: Sequence[Container]
         reading.cut(len(batch))
         if reading.batch != batch or not (stated or batch):
             expected = f"the batch {batch} of {origin}" if batch else "a batch axis"
+            verb = f"have, at axis {reading.start}," if reading.start else "start with"
             raise IronwoodError(
-                f"{reading} does not start with {expected}. Its annotation has no rank, so it "
+                f"{reading} does not {verb} {expected}. Its annotation has no rank, so it "
                 f"cannot broadcast: give it the whole batch, or write `Shared[...]` in place of "
                 f"`Extend` if all cases share it."
             )
-        if (returned := _returned_batch(reading)) not in (None, batch):
+        returned, wanted = reading.leaf.returned, Batch(batch, reading.start)
+        if returned not in (None, wanted):
             raise IronwoodError(
                 f"{reading} was returned with the batch {returned}, but this call would map "
-                f"{batch}. Add an argument that has the whole batch, such as "
+                f"{wanted}. Add an argument that has the whole batch, such as "
                 f'`key: Key[Array, "*batch"]`, or reshape the batch to one axis.'
             )
+
+
+def _first_axis(reading: Reading) -> Axes:
+    """The first that could be of the batch."""
+    return reading.leaf.shape[reading.start :][:1]
 
 
 def _require_one_case(
     readings: Sequence[Reading], containers: Sequence[Container], unbatched: Reading
 ) -> None:
     """The other arguments are one case each, but may be meant to broadcast over a batch."""
-    left = {i: r.leaf for i, r in enumerate(readings) if r.mapped and r.any_rank}
+    left = {i: r for i, r in enumerate(readings) if r.mapped and r.any_rank}
     groups = [(container.path, container.leaves) for container in reversed(containers)]
-    for path, positions in [*groups, *((leaf.path, [i]) for i, leaf in left.items())]:
-        match list({left.pop(i).value.shape[:1] for i in positions if i in left}):
+    for path, positions in [*groups, *((r.leaf.path, [i]) for i, r in left.items())]:
+        match list({_first_axis(left.pop(i)) for i in positions if i in left}):
             case [(size,)]:
                 raise IronwoodError(
                     f"`{path}` may be one case or a batch of {size}, and {unbatched} has no batch "
@@ -75,20 +67,24 @@ def _require_one_case(
 
 def require_no_hidden_batch(
     readings: Sequence[Reading], containers: Sequence[Container], batch: Axes
-) -> None:
-    """Such an array is shared, unless there is reason to think that it holds a batch."""
+) -> bool:
+    """Such an array is shared, unless there is reason to think that it holds a batch.
+
+    Returns whether that took a look at the sizes which a layer records.
+    """
     unstated = {i: r for i, r in enumerate(readings) if _is_unstated(r)}
-    if not unstated:
-        return
     for i, reading in unstated.items():
-        if returned := _returned_batch(reading):
+        if returned := reading.leaf.returned:
             reason = f"was returned with the batch {returned} by a vectorised function"
-            raise _undecided(i, readings, containers, returned, reason)
+            raise _undecided(i, readings, containers, returned.shape, reason)
+    read_layers = False
     for i, reading in unstated.items():
         if axes := _leading_batch(reading.body, batch):
             layers = [c.value for c in containers if i in c.leaves and callable(c.value)]
             if not (layers and _is_one_layers(reading, layers, axes)):
                 raise _undecided(i, readings, containers, axes, f"starts with the batch {axes}")
+            read_layers = True
+    return read_layers
 
 
 def _leading_batch(shape: Axes, batch: Axes) -> Axes:

@@ -27,6 +27,14 @@ class Snapshot:
                 f"module, call `eval()` first, or pass each case a key of its own."
             )
 
+    def require_no_draw(self) -> None:
+        """This is a stream of keys that all cases share."""
+        if self._changed(self.value, ()):
+            raise IronwoodError(
+                f"the body drew from `{self.path}`, which gave every case the same random numbers. "
+                f"Pass each case a key of its own, as with `key: Split[PRNGKeyArray]`."
+            )
+
     def _changed(self, value: Any, returned: Collection[int]) -> str | None:
         if self.node is None:
             return None if value is self.value else self.path

@@ -10,29 +10,40 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, overload
 
-from ironwood._call import Body, Call
+from ironwood._body import Body
+from ironwood._call import Call
 from ironwood._errors import IronwoodError
-from ironwood._run import run
+from ironwood._run import Options, run
 from ironwood._specs import Record, Shape, declares_batch, options
 
-observer: ContextVar[Callable[[Call], None] | None] = ContextVar("observer", default=None)
+observer: ContextVar[Callable[[Call, Options], None] | None] = ContextVar("observer", default=None)
 """Told of each call, so that `explain` sees the vectorised functions that a body calls."""
 
 
 @overload
 def vectorize[**P, R](
-    function: Callable[P, R], /, *, shard_axis: str | None = None, chunk_size: int | None = None
+    function: Callable[P, R],
+    /,
+    *,
+    shard_axis: str | None = None,
+    chunk_size: int | None = None,
+    axis_name: str | None = None,
 ) -> Callable[P, R]: ...
 @overload
 def vectorize[**P, R](
-    *, shard_axis: str | None = None, chunk_size: int | None = None
+    *, shard_axis: str | None = None, chunk_size: int | None = None, axis_name: str | None = None
 ) -> Callable[[Callable[P, R]], Callable[P, R]]: ...
 def vectorize(
-    function: Any = None, /, *, shard_axis: str | None = None, chunk_size: int | None = None
+    function: Any = None,
+    /,
+    *,
+    shard_axis: str | None = None,
+    chunk_size: int | None = None,
+    axis_name: str | None = None,
 ) -> Any:
     """Map a function of one case over the batch axes that its annotations mark.
 
-    A leading `*batch`, `*#batch` or `...` in a jaxtyping annotation marks mapped axes, on arguments
+    `*batch`, `*#batch` or a leading `...` in a jaxtyping annotation marks mapped axes, on arguments
     and on the fields of dataclasses in them. `Extend[T, "*batch"]` maps all of any other pytree.
     Batch shapes broadcast, other arrays are shared, and results get the batch shape back. Plain
     dataclasses are registered as pytrees.
@@ -41,6 +52,7 @@ def vectorize(
         function: the body, which sees one case.
         shard_axis: an axis of the current mesh to spread the cases over.
         chunk_size: the most cases that a device computes at once.
+        axis_name: a name for all the cases of a call, to use in collectives such as `lax.pmean`.
     """
     if shard_axis is not None and not (isinstance(shard_axis, str) and shard_axis):
         raise IronwoodError(f"shard_axis must be the name of a mesh axis; got {shard_axis!r}.")
@@ -49,7 +61,16 @@ def vectorize(
         if not whole or chunk_size < 1:
             raise IronwoodError(f"chunk_size must be a positive integer; got {chunk_size!r}.")
         chunk_size = operator.index(chunk_size)
-    decorate = functools.partial(vectorize, shard_axis=shard_axis, chunk_size=chunk_size)
+    if axis_name is not None and not (isinstance(axis_name, str) and axis_name):
+        raise IronwoodError(f'axis_name must be a name, such as "batch"; got {axis_name!r}.')
+    if axis_name is not None and chunk_size is not None:
+        raise IronwoodError(
+            "axis_name and chunk_size do not go together, as a collective would see one chunk of "
+            "the cases. Drop one, or reduce over the results."
+        )
+    decorate = functools.partial(
+        vectorize, shard_axis=shard_axis, chunk_size=chunk_size, axis_name=axis_name
+    )
     if function is None:
         return decorate
     if isinstance(function, (staticmethod, classmethod)):
@@ -69,7 +90,7 @@ def vectorize(
             f"{function!r} wraps a callable that has mapped arguments bound, and each case would "
             f"get all of them. Vectorise inside the wrapper, as in `jit(vectorize(state.step))`."
         )
-    return Vectorized(function, shard_axis, chunk_size)
+    return Vectorized(function, Options(shard_axis, chunk_size, axis_name))
 
 
 def _hides_batch(function: Any) -> bool:
@@ -81,15 +102,6 @@ def _hides_batch(function: Any) -> bool:
         specs += [Record(type(argument)) for argument in inner.args]
         return any(map(declares_batch, specs))
     return _method_of_batch(inner) is not None
-
-
-def _maps_nothing(call: Call) -> bool:
-    """Whether it was given arrays with axes, and could never map them."""
-    return (
-        not any(reading.mapped for reading in call.inputs)
-        and any(reading.body for reading in call.inputs)
-        and not any(map(declares_batch, call.body.parameters.values()))
-    )
 
 
 def _method_of_batch(function: Any) -> Any:
@@ -109,12 +121,10 @@ class Vectorized:
     """
 
     # Slots keep these out of the `__dict__` that `functools.wraps` copies to other wrappers.
-    __slots__ = ("__dict__", "__weakref__", "_owners", "body", "chunk_size", "shard_axis")
+    __slots__ = ("__dict__", "__weakref__", "_owners", "body", "options")
 
-    def __init__(
-        self, function: Callable[..., Any], shard_axis: str | None, chunk_size: int | None
-    ) -> None:
-        self.body, self.shard_axis, self.chunk_size = Body(function), shard_axis, chunk_size
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        self.body, self.options = Body(function), options
         self._owners: set[type] = set()
         self.__name__ = self.__qualname__ = self.body.name
         for name in functools.WRAPPER_ASSIGNMENTS:
@@ -143,7 +153,7 @@ class Vectorized:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         call = Call(self.body, args, kwargs)
-        if _maps_nothing(call):
+        if call.plan.maps_nothing:
             if any(isinstance(o, Shape) and o.prefix for o in options(self.body.result)):
                 with self.body.blamed():
                     raise IronwoodError(
@@ -156,8 +166,8 @@ class Vectorized:
                 stacklevel=2,
             )
         if observe := observer.get():
-            observe(call)
-        return run(call, self.shard_axis, self.chunk_size)
+            observe(call, self.options)
+        return run(call, self.options)
 
     def __reduce__(self) -> str:
         return self.__qualname__

@@ -1,0 +1,70 @@
+"""Values taken apart with no regard to their annotations, and put together around other arrays."""
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ironwood import _returned
+from ironwood._errors import IronwoodError
+from ironwood._nodes import Node, hides_arrays, is_array, open_node
+
+
+@dataclass(slots=True)
+class Part:
+    path: str
+    value: Any
+    node: Node | None
+    children: list[int]
+    """Their places in the outline."""
+
+
+class Outline:
+    """Every container, array and other object in some named values, each after what it holds."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self.parts: list[Part] = []
+        self._traits: list[Hashable] = [jax.enable_x64.value]
+        self._open: set[int] = set()
+        self.roots = {name: self._add(name, value) for name, value in values.items()}
+
+    def key(self) -> Hashable:
+        """All that a plan may depend on. It refers to classes, but to none of the values."""
+        return tuple(self._traits)
+
+    def _add(self, path: str, value: Any) -> int:
+        node, children = None, []
+        trait: Hashable
+        if is_array(value):
+            trait = value.shape, value.dtype, _returned.batch_of(value)
+        elif node := open_node(value):
+            if id(value) in self._open:
+                raise IronwoodError(f"`{path}` contains itself. Pass a structure without cycles.")
+            self._open.add(id(value))
+            children = [self._add(path + label, child) for _, label, child in node.children]
+            self._open.remove(id(value))
+            trait = type(value), len(children)
+        else:
+            trait = type(value), None, hides_arrays(value)
+        self._traits.append((path, trait))
+        self.parts.append(Part(path, value, node, children))
+        return len(self.parts) - 1
+
+    def array(self, place: int) -> Any:
+        """The value there as a JAX array, since a NumPy one cannot be indexed by a mapped one."""
+        part = self.parts[place]
+        if not isinstance(part.value, (jax.Array, jax.ShapeDtypeStruct)):
+            part.value = jnp.asarray(part.value)
+        return part.value
+
+    def rebuild(self, arrays: Mapping[int, Any]) -> list[Any]:
+        """Every part, with `arrays` in their places. Only the containers of those are copied."""
+        values = [arrays.get(place, part.value) for place, part in enumerate(self.parts)]
+        copied = set(arrays)
+        for place, part in enumerate(self.parts):
+            if part.node and not copied.isdisjoint(part.children):
+                values[place] = part.node.close([values[child] for child in part.children])
+                copied.add(place)
+        return values
