@@ -17,7 +17,7 @@ import pytest
 from jaxtyping import Array, ArrayLike, Float, Key, PRNGKeyArray, Shaped, UInt32
 from numpy.testing import assert_allclose
 
-from ironwood import Extend, IronwoodError, vectorize
+from ironwood import Extend, IronwoodError, Shared, vectorize
 
 if TYPE_CHECKING:
     from elsewhere import Missing

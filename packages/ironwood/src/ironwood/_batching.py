@@ -21,25 +21,26 @@ def nested(
     case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes, name: str | None
 ) -> Results:
     """One `vmap` for each batch axis. No array is mapped along an axis that it lacks."""
-    arrays = list(arrays)
-    in_axes: list[list[int | None]] = [[None] * len(arrays) for _ in batch]
-    for i, prefix in enumerate(prefixes):
-        start = len(batch) - len(prefix)
-        stretched = [axis for axis, size in enumerate(prefix) if size != batch[start + axis]]
-        if stretched:
-            arrays[i] = lax.squeeze(arrays[i], stretched)
-        for axis in range(len(prefix)):
-            if axis not in stretched:
-                in_axes[start + axis][i] = 0
+    pairs = [squeezed(array, prefix, batch) for array, prefix in zip(arrays, prefixes, strict=True)]
+    arrays = [array for array, _ in pairs]
     mapped = [i for i, prefix in enumerate(prefixes) if prefix]
 
     def one(*parts: Any) -> Results:
         given = dict(zip(mapped, parts, strict=True))
         return case(*(given.get(i, array) for i, array in enumerate(arrays)))
 
-    for axes in reversed(in_axes):
-        one = jax.vmap(one, tuple(axes[i] for i in mapped), (0, None), name)
+    for axis in reversed(range(len(batch))):
+        in_axes = tuple(0 if axis in pairs[i][1] else None for i in mapped)
+        one = jax.vmap(one, in_axes, (0, None), name)
     return one(*(arrays[i] for i in mapped))
+
+
+def squeezed(array: Any, prefix: Axes, batch: Axes) -> tuple[Any, tuple[int, ...]]:
+    """`array` without the axes that it broadcasts along, and the batch's numbers for the others."""
+    start = len(batch) - len(prefix)
+    along = tuple(axis for axis, size in enumerate(prefix, start) if size == batch[axis])
+    stretched = [axis for axis in range(len(prefix)) if start + axis not in along]
+    return lax.squeeze(array, stretched) if stretched else array, along
 
 
 class Flattened(NamedTuple):
