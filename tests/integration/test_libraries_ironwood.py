@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, Key
 from mujoco import mjx
 from numpy.testing import assert_allclose
 
-from ironwood import Extend, IronwoodError, Shared, vectorize
+from ironwood import Extend, IronwoodError, Shared, Split, vectorize
 
 KEY = jax.random.key(0)
 KEYS = jax.random.split(KEY, 4)
@@ -30,6 +30,17 @@ def assert_same(ours, theirs):
     for got, expected in zip(ours, theirs, strict=True):
         assert got.shape == expected.shape
         assert_allclose(got, expected, rtol=1e-4, atol=1e-5)
+
+
+def assert_same_program(ours, theirs, *args):
+    """Also for models, whose functions and settings `make_jaxpr` would refuse as arguments."""
+    arrays, rest = eqx.partition(args, eqx.is_array)
+
+    def text(f):
+        of_arrays = lambda arrays: eqx.filter(f(*eqx.combine(arrays, rest)), eqx.is_array)
+        return str(jax.make_jaxpr(of_arrays)(arrays))
+
+    assert text(ours) == text(theirs)
 
 
 @vectorize
@@ -86,13 +97,58 @@ def test_nnx_trains_with_keys_and_refuses_to_lose_its_own():
         apply(model, XS)
 
 
-def test_an_nnx_ensemble():
-    @vectorize
-    def each(model: Extend[nnx.Linear, "*batch"], x: Float[Array, "d"]):
-        return model(x)
+class Member(nnx.Module):
+    def __init__(self, key):
+        rngs = nnx.Rngs(key)
+        self.linear, self.norm = nnx.Linear(4, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs)
+        self.dropout = nnx.Dropout(0.5, rngs=rngs)
 
-    models = nnx.vmap(lambda key: nnx.Linear(4, 4, rngs=nnx.Rngs(key)))(KEYS)
-    assert_same(each(models, XS[0]), nnx.vmap(lambda m: m(XS[0]))(models))
+    def __call__(self, x):
+        return self.dropout(self.norm(self.linear(x)))
+
+
+def test_an_nnx_ensemble_is_made_and_keeps_its_updates():
+    Ensemble = Extend[Member, "*batch"]
+
+    @vectorize
+    def make(key: Keys) -> Ensemble:
+        return Member(key)
+
+    def forward(model: Ensemble, x: Float[Array, "n d"]) -> tuple[Ensemble, Array]:
+        return model, model(x)
+
+    ours, theirs = make(KEYS), nnx.vmap(Member)(KEYS)
+    assert_same_program(make, jax.vmap(Member), KEYS)
+    assert_same_program(vectorize(forward), jax.vmap(forward, (0, None)), ours, XS)
+    for f in (vectorize(forward), jax.jit(vectorize(forward))):
+        ours, y = f(ours, XS)
+        assert_same(y, nnx.vmap(lambda model: model(XS))(theirs))
+        assert_same(nnx.state(ours, nnx.Not(nnx.RngKey)), nnx.state(theirs, nnx.Not(nnx.RngKey)))
+
+
+def test_an_equinox_ensemble_is_made_run_and_differentiated():
+    Ensemble = Extend[eqx.nn.Sequential, "*batch"]
+
+    def make(key: Keys) -> Ensemble:
+        layers = eqx.nn.MLP(4, 4, 4, 2, key=key), eqx.nn.LayerNorm(4), eqx.nn.Dropout(0.5)
+        return eqx.nn.Sequential(layers)
+
+    def act(model: Ensemble, x: Float[Array, "d"], key: Split[Array]):
+        return model(x, key=key)
+
+    def by_hand(models, x, key):
+        arrays, rest = eqx.partition(models, eqx.is_array)
+        one = lambda arrays, key: act(eqx.combine(arrays, rest), x, key)
+        return jax.vmap(one)(arrays, jax.random.split(key, 4))
+
+    models = vectorize(make)(KEYS)
+    assert eqx.tree_equal(models, eqx.filter_vmap(make)(KEYS), rtol=1e-6)
+    assert_same_program(vectorize(act), by_hand, models, XS[0], KEY)
+    ours, theirs = (
+        eqx.filter_value_and_grad(lambda m, f=f: (f(m, XS[0], KEY) ** 3).sum())(models)
+        for f in (vectorize(act), by_hand)
+    )
+    assert_same(ours, theirs)
 
 
 def test_equinox_layers_as_wide_as_the_batch():
@@ -174,6 +230,46 @@ def test_gymnax(keys):
             forgetful(keys, jax.jit(reset)(keys))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:scatter inputs:FutureWarning")
+def test_breakout():
+    env, params = gymnax.make("Breakout-MinAtar")
+    State = type(env.reset(KEY, params)[1])
+    States = Extend[State, "*batch"]
+
+    @vectorize
+    def reset(key: Keys) -> States:
+        return env.reset_env(key, params)[1]  # not jitted: its `time` is the Python number 0
+
+    @vectorize
+    def step(key: Split[Array], state: States, action: Int[Array, "*batch"]):
+        return env.step(key, state, action, params)
+
+    @vectorize
+    def longest(states: Extend[State, "time *batch"]):
+        return states.time.max()
+
+    def by_hand(key, state, action):
+        one = lambda key, state, action: env.step(key, state, action, params)
+        return jax.vmap(one)(jax.random.split(key, 4), state, action)
+
+    def play(step, state):
+        def advance(state, key):
+            _, state, reward, done, _ = step(key, state, jax.random.randint(key, (4,), 0, 3))
+            return state, (state, reward, done)
+
+        return jax.lax.scan(advance, state, jax.random.split(KEY, 50))[1]
+
+    start, actions = jax.vmap(lambda key: env.reset_env(key, params)[1])(KEYS), jnp.arange(4) % 3
+    assert_same(reset(KEYS), start)
+    assert_same_program(step, by_hand, KEY, start, actions)
+    assert_same(step(KEY, start, actions), by_hand(KEY, start, actions))
+    states, rewards, done = ours = play(step, reset(KEYS))
+    assert_same(ours, play(by_hand, start))
+    assert rewards.any()
+    assert done.any()
+    assert_same(longest(states), states.time.max(0))
+
+
 @pytest.mark.filterwarnings("ignore:np.append:FutureWarning")  # inside MJX
 def test_mjx_against_mujoco():
     spec = mujoco.MjModel.from_xml_string("""
@@ -197,3 +293,29 @@ def test_mjx_against_mujoco():
         mujoco.mj_step(spec, data)
         expected.append(data.qvel.copy())
     assert_same(jax.jit(step)(model, start(model, angles), torques).qvel, np.stack(expected))
+
+
+@pytest.mark.filterwarnings("ignore:np.append:FutureWarning")
+def test_an_mjx_step_with_contacts_is_the_program_of_vmap():
+    spec = mujoco.MjModel.from_xml_string("""
+        <mujoco><worldbody><geom type="plane" size="1 1 1"/>
+        <body><joint type="slide" axis="0 0 1"/><geom size=".1"/></body></worldbody></mujoco>""")
+    model, Data = mjx.put_model(spec), Extend[mjx.Data, "*batch"]
+
+    def start(height: Rows) -> Data:
+        return mjx.make_data(spec).replace(qpos=height)
+
+    @vectorize
+    def step(model: Shared[mjx.Model], data: Data) -> Data:
+        return mjx.step(model, data)
+
+    heights = jnp.array([[0.09], [0.5]])  # one ball presses on the floor, and one falls
+    data = vectorize(start)(heights)
+    assert jax.tree.structure(data) == jax.tree.structure(jax.vmap(start)(heights))
+    assert_same_program(step, jax.vmap(mjx.step, (None, 0)), model, data)
+    end = jax.lax.fori_loop(0, 10, lambda _, data: step(model, data), data)
+    for height, velocity in zip(heights, end.qvel, strict=True):
+        expected = mujoco.MjData(spec)
+        expected.qpos = height
+        mujoco.mj_step(spec, expected, 10)
+        assert_allclose(velocity, expected.qvel, rtol=1e-3)

@@ -12,7 +12,7 @@ from jax.sharding import AxisType, PartitionSpec as P
 from jaxtyping import Array, Float, Shaped
 from numpy.testing import assert_allclose
 
-from ironwood import IronwoodError, distribute, explain, vectorize
+from ironwood import IronwoodError, Split, distribute, explain, vectorize
 
 BATCHES = [(4,), (2, 2), (12,), (2, 6), (0,), (4, 3), (3, 1, 4), (), (2, 0)]
 X = np.linspace(0.1, 2, 24, dtype=np.float32).reshape(8, 3)
@@ -236,3 +236,31 @@ def test_mistakes_with_meshes():
             distribute(score, six)
         with pytest.raises(IronwoodError, match="shard_axis"):
             distribute(vectorize(score.__wrapped__), six)
+
+
+@pytest.mark.parametrize("x", [X, X.reshape(2, 4, 3)], ids=["row", "grid"])
+def test_a_collective_runs_over_every_device(mesh, x):
+    @vectorize(shard_axis="data", axis_name="cases")
+    def f(x: Float[Array, "*batch d"], table: Float[Array, "k d"]):
+        y = lax.while_loop(lambda y: y.sum() < 9, lambda y: 2 * y, x) + table[x.argmax()]
+        return y - lax.pmean(y, "cases"), lax.axis_index("cases")
+
+    rows = [x * 2 ** max(np.ceil(np.log2(9 / x.sum())), 0) + TABLE[x.argmax()] for x in X]
+    for g in (f, jax.jit(f)):
+        centred, index = g(put(x, *[None] * (x.ndim - 2), "data"), TABLE)
+        assert_allclose(np.reshape(np.asarray(centred), (8, 3)), rows - np.mean(rows, 0), atol=1e-5)
+        assert np.asarray(index).ravel().tolist() == list(range(8))
+    assert "all-reduce" in jax.jit(f).lower(x, TABLE).compile().as_text()
+
+
+@pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey])
+@pytest.mark.parametrize("shard_axis", ["data", None])
+def test_a_split_key_and_a_batch_behind_time(mesh, make, shard_axis):
+    def f(x: Float[Array, "time *batch"], key: Split[Array]) -> Float[Array, "time *batch"]:
+        return x.cumsum() + jax.random.uniform(key)
+
+    noise = [jax.random.uniform(key) for key in jax.random.split(make(0), 8)]
+    x, key = distribute(vectorize(f, shard_axis="data"), X.T, make(0))
+    assert x.addressable_shards[0].data.shape == (3, 2)
+    out = jax.jit(vectorize(f, shard_axis=shard_axis))(x, key)
+    assert_allclose(out, X.T.cumsum(0) + np.array(noise), rtol=1e-6)

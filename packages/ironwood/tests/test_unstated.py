@@ -477,3 +477,39 @@ def test_extend_and_shared_reach_through_a_name_of_another_module():
     x = jnp.arange(3.0)
     assert_allclose(each((Moments(x), {"step": x}), x), 3 * x)
     assert_allclose(whole((Marked(x),), x), x.sum() + x)
+
+
+def test_a_counter_in_an_extended_result_is_each_cases_own():
+    @dataclass
+    class Episode:
+        x: Array
+        time: int = 0
+        done: bool = False
+        limit: int = field(default=3, metadata={"static": True})
+
+    @vectorize
+    def reset(x: Float[Array, "*batch"]) -> Extend[Episode, "*batch"]:
+        return Episode(x)
+
+    @vectorize
+    def step(state: Extend[Episode, "*batch"]) -> Extend[Episode, "*batch"]:
+        done = state.time + state.x >= len(range(state.limit))
+        return Episode(state.x, jnp.where(done, 0, state.time + 1), done)
+
+    end, _ = jax.lax.scan(lambda s, _: (step(s), None), reset(jnp.arange(3.0)), length=3)
+    assert (end.time.tolist(), end.done.tolist()) == ([3, 0, 1], [False, True, False])
+
+
+def test_the_numbers_of_a_returned_model_stay_settings():
+    class Agent(eqx.Module):
+        layers: list
+        actions: int
+
+    @vectorize
+    def make(rate: Float[Array, "*batch"]) -> Extend[Agent, "*batch"]:
+        return Agent([eqx.nn.PReLU(rate), eqx.nn.Dropout(0.25)], 2)
+
+    agents = make(jnp.ones(3))
+    prelu, dropout = agents.layers
+    assert prelu.negative_slope.shape == (3,)
+    assert list(map(type, (agents.actions, dropout.p, dropout.inference))) == [int, float, bool]

@@ -1,7 +1,7 @@
 """The function of one case, and what its annotations say."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -37,7 +37,26 @@ class Body:
         code = getattr(definition, "__code__", None)
         self.place = f" ({code.co_filename}:{code.co_firstlineno})" if code else ""
         self.unregistered = [*self.parameters.values(), self.result]
+        kinds = {parameter.kind for parameter in self.signature.parameters.values()}
+        self._positional = kinds == {inspect.Parameter.POSITIONAL_OR_KEYWORD}
         self.plans: dict[Hashable, Any] = {}
+
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
+        """Every argument by name. `inspect` is slow, so the commonest call does without it."""
+        if self._positional and not kwargs and len(args) == len(self.parameters):
+            return dict(zip(self.parameters, args, strict=True))
+        try:
+            bound = self.signature.bind(*args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{self.name}() {error}") from None
+        bound.apply_defaults()
+        return bound.arguments
+
+    def call(self, arguments: dict[str, Any]) -> Any:
+        if self._positional:
+            return self.function(*arguments.values())
+        bound = inspect.BoundArguments(self.signature, arguments)
+        return self.function(*bound.args, **bound.kwargs)
 
     def register(self) -> None:
         """Make pytrees of the dataclasses it names, as far as they are defined by now."""

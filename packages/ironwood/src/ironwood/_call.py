@@ -1,6 +1,5 @@
 """One call of a vectorised function: its arrays, and its body as a function of them."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -21,15 +20,10 @@ class Call:
 
     def __init__(self, body: Body, args: Sequence[Any], kwargs: Mapping[str, Any]) -> None:
         self.body = body
+        self._arguments = arguments = body.bind(args, kwargs)
         try:
-            bound = body.signature.bind(*args, **kwargs)
-        except TypeError as error:
-            raise TypeError(f"{body.name}() {error}") from None
-        bound.apply_defaults()
-        self._arguments = bound.arguments
-        try:
-            self.outline = outline = Outline(bound.arguments)
-            plan = _plans.cached(body.plans, outline, lambda: Plan(body, outline, bound.arguments))
+            self.outline = outline = Outline(arguments)
+            plan = _plans.cached(body.plans, outline, lambda: Plan(body, outline, arguments))
         except IronwoodError as error:
             raise body.blame(error) from None
         self.plan, self.inputs, self.batch = plan, plan.inputs, plan.batch
@@ -41,11 +35,12 @@ class Call:
 
     def batched(self) -> list[Any]:
         """The arrays with their batch axes first, and with keys split for the cases."""
-        arrays = []
-        for reading, array in zip(self.inputs, self.arrays, strict=True):
-            array = _move(array, len(reading.batch), reading.start, 0)
-            splits = reading.option.splits
-            arrays.append(_keys.split(array, reading.batch, self.batch) if splits else array)
+        arrays = list(self.arrays)
+        for i in self.plan.rearranged:
+            reading = self.inputs[i]
+            arrays[i] = _move(arrays[i], len(reading.batch), reading.start, 0)
+            if reading.option.splits:
+                arrays[i] = _keys.split(arrays[i], reading.batch, self.batch)
         return arrays
 
     def rebuild(self, arrays: Sequence[Any]) -> list[Any]:
@@ -56,23 +51,18 @@ class Call:
         self.outputs = None
         plan, values = self.plan, self.rebuild(arrays)
         arguments = {name: values[place] for name, place in self.outline.roots.items()}
-        bound = inspect.BoundArguments(self.body.signature, arguments)
-        uncopied = {id(values[place]) for place in plan.uncopied}
-        given = [Snapshot(name, value, uncopied) for name, value in arguments.items()]
-        streams = [Snapshot(self.outline.parts[i].path, values[i], ()) for i in plan.streams]
-        result = self.body.function(*bound.args, **bound.kwargs)
+        copies = Snapshot(self.outline, values, plan.uncopied)
+        result = self.body.call(arguments)
         try:
             self._result = Outline({"result": result})
-            returned = {id(part.value) for part in self._result.parts if part.node}
-            for snapshot in given:
-                snapshot.require_no_lost_update(returned)
-            for snapshot in streams:
-                snapshot.require_no_draw()
+            copies.require_no_lost_update(self._result)
+            copies.require_no_draw(plan.streams)
             results = _plans.cached(plan.results, self._result, self._plan_result)
-            self._require_no_hidden_arrays(results.static)
+            if results.static:
+                self._require_no_hidden_arrays(results.static)
         except IronwoodError as error:
             raise self.body.blame(error) from None
-        sources = {id(array): i for i, array in enumerate(arrays) if not plan.prefixes[i]}
+        sources = {id(arrays[i]): i for i in plan.shared}
         self.outputs, self._sources = results.outputs, {}
         mapped, computed = [], []
         for reading, shared in results.outputs:
@@ -106,7 +96,8 @@ class Call:
     def result(self, mapped: Sequence[Any], shared: Sequence[Any]) -> Any:
         """The body's result, from what `case` returned, batched."""
         assert self.outputs is not None
-        made, given = {False: iter(mapped), True: iter(shared)}, set(map(id, self.arrays))
+        made = {False: iter(mapped), True: iter(shared)}
+        given = set(map(id, self.arrays)) if self.batch else ()
         arrays = {place: self.arrays[source] for place, source in self._sources.items()}
         for reading, is_shared in self.outputs:
             if reading.leaf.place in arrays:

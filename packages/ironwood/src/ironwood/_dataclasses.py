@@ -26,7 +26,10 @@ _stand_ins: dict[int, tuple[weakref.ref[Any], frozenset[str]]] = {}
 def attributes(instance: Any) -> dict[str, Any]:
     """The fields that are set, and whatever else `__post_init__` stored."""
     cls: type = type(instance)
-    found = {name: getattr(instance, name) for name in _names(cls) if hasattr(instance, name)}
+    names = _names(cls)
+    if tuple(getattr(instance, "__dict__", [None])) == names:  # as nearly every instance is
+        return {name: getattr(instance, name) for name in names}
+    found = {name: getattr(instance, name) for name in names if hasattr(instance, name)}
     for name in sorted(getattr(instance, "__dict__", {}).keys() - found.keys()):
         # A cached value belongs to the batch it was computed on, not to one case of it.
         cached = isinstance(getattr(cls, name, None), functools.cached_property)

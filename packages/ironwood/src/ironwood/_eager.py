@@ -62,11 +62,15 @@ class BatchTracer(jax.core.Tracer):  # type: ignore[type-arg]
     __slots__ = ("along", "array", "trace")
 
     def __init__(self, trace: "_Trace", array: Any, along: Along) -> None:
-        aval = jax.typeof(array)
-        for axis in along:
-            aval = core.mapped_aval(trace.batch[axis], 0, aval)
-        super().__init__(trace, aval)
+        super().__init__(trace, _case_type(jax.typeof(array), len(along)))
         self.trace, self.array, self.along = trace, array, along
+
+
+@functools.lru_cache(maxsize=2048)
+def _case_type(aval: Any, batch_rank: int) -> Any:
+    for _ in range(batch_rank):
+        aval = core.mapped_aval(aval.shape[0], 0, aval)
+    return aval
 
 
 class _Trace(jax.core.Trace):

@@ -60,7 +60,7 @@ def _row(reading: Reading, mapped: bool, batch: tuple[int, ...]) -> tuple[str, s
 
 def _control_flow(call: Call, name: str | None, outer: _Named = ()) -> Iterator[str]:
     shapes = [
-        jax.ShapeDtypeStruct(reading.body, array.dtype, weak_type=array.weak_type)
+        jax.ShapeDtypeStruct(reading.body, array.dtype, weak_type=jax.typeof(array).weak_type)
         for reading, array in zip(call.inputs, call.arrays, strict=True)
     ]
     inner: list[str] = []

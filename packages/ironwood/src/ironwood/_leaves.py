@@ -85,9 +85,11 @@ class Walk:
     def _stands_for_array(self, value: Any, options: list[Spec], around: tuple[Any, ...]) -> bool:
         if not isinstance(value, _NUMBERS):
             return False
+        if options[0].splits:  # to be refused: a seed would be the same for every case
+            return True
         in_record = any(_specs.is_record(type(container)) for container in around)
         # A state's `time=0` is each case's own, as under `vmap`. A model's numbers are settings.
-        if self._result and in_record and options[0].mapped and not any(map(callable, around)):
+        if self._result and in_record and options[0].mapped and not any(map(_is_model, around)):
             return True
         if any(isinstance(option, Plain) and isinstance(value, option.cls) for option in options):
             return False
@@ -138,6 +140,11 @@ class Walk:
             if batched or (self._result and any(map(_has_prefix, found))):
                 for leaf in found:
                     leaf.kept_by = leaf.kept_by or cls
+
+
+def _is_model(container: Any) -> bool:
+    packages = (cls.__module__.partition(".")[0] for cls in type(container).__mro__)
+    return callable(container) or "equinox" in packages
 
 
 def _fitting(options: list[Spec], value: Any, length: int) -> list[Spec]:

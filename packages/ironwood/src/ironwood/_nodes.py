@@ -23,9 +23,8 @@ def open_node(value: Any) -> Node | None:
     cls = type(value)
     if dataclasses.is_dataclass(cls):
         items = _dataclasses.attributes(value)
-        static = {
-            name: items.pop(name) for name in items.keys() & _dataclasses.static_fields(value)
-        }
+        fixed = _dataclasses.static_fields(value)
+        static = {name: items.pop(name) for name in items.keys() & fixed} if fixed else {}
         return Node(
             [(name, f".{name}", child) for name, child in items.items()],
             lambda new: _dataclasses.assemble(
@@ -48,9 +47,11 @@ def open_node(value: Any) -> Node | None:
 
 
 def is_array(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind not in "OSUTMm" and value.dtype.names is None
-    return isinstance(value, (jax.Array, jax.ShapeDtypeStruct))
+    if isinstance(value, (jax.Array, jax.ShapeDtypeStruct)):
+        return True
+    return (
+        isinstance(value, np.ndarray) and value.dtype.kind not in "OSUTMm" and not value.dtype.names
+    )
 
 
 def hides_arrays(value: Any) -> bool:

@@ -28,6 +28,7 @@ class Outline:
         self.parts: list[Part] = []
         self._traits: list[Hashable] = [jax.enable_x64.value]
         self._open: set[int] = set()
+        self._containers: list[tuple[int, Node, list[int]]] = []
         self.roots = {name: self._add(name, value) for name, value in values.items()}
 
     def key(self) -> Hashable:
@@ -45,6 +46,7 @@ class Outline:
             self._open.add(id(value))
             children = [self._add(path + label, child) for _, label, child in node.children]
             self._open.remove(id(value))
+            self._containers.append((len(self.parts), node, children))
             trait = type(value), len(children)
         else:
             trait = type(value), None, hides_arrays(value)
@@ -61,10 +63,12 @@ class Outline:
 
     def rebuild(self, arrays: Mapping[int, Any]) -> list[Any]:
         """Every part, with `arrays` in their places. Only the containers of those are copied."""
-        values = [arrays.get(place, part.value) for place, part in enumerate(self.parts)]
+        values = [part.value for part in self.parts]
+        for place, array in arrays.items():
+            values[place] = array
         copied = set(arrays)
-        for place, part in enumerate(self.parts):
-            if part.node and not copied.isdisjoint(part.children):
-                values[place] = part.node.close([values[child] for child in part.children])
+        for place, node, children in self._containers:
+            if not copied.isdisjoint(children):
+                values[place] = node.close([values[child] for child in children])
                 copied.add(place)
         return values

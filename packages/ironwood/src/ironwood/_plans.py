@@ -37,9 +37,11 @@ class Plan:
         read_layers = _unstated.require_no_hidden_batch(inputs, containers, self.batch)
         self.prefixes = [self.batch if r.option.splits else r.batch for r in inputs]
         """The batch axes of each array, once keys are split."""
+        self.shared = [i for i, prefix in enumerate(self.prefixes) if not prefix]
         self.places = [leaf.place for leaf in walk.leaves]
         self.static = walk.static
         self.uncopied = [c.place for c in walk.containers if not c.leaves]
+        self.rearranged = [i for i, r in enumerate(inputs) if r.start or r.option.splits]
         self.maps_nothing = (
             not any(reading.mapped for reading in inputs)
             and any(reading.body for reading in inputs)

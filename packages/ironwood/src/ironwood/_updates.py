@@ -1,53 +1,68 @@
 """Notices when the body changes an argument in place. It got a copy, so that would be lost."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from ironwood._errors import IronwoodError
-from ironwood._nodes import is_array, open_node
+from ironwood._nodes import Node, is_array, open_node
+from ironwood._outline import Outline
 
 
 class Snapshot:
-    """An argument before the body ran. `uncopied` holds the ids of the caller's own objects."""
+    """The arguments before the body ran: the parts of `outline`, as `values` has them.
 
-    def __init__(self, path: str, value: Any, uncopied: Collection[int]) -> None:
-        self.path, self.value = path, value
-        self.node = None if is_array(value) or id(value) in uncopied else open_node(value)
-        self.parts = {
-            label: Snapshot(path + label, child, uncopied)
-            for _, label, child in (self.node.children if self.node else ())
-        }
+    Those at the places `uncopied` are the caller's own objects, which the body may change.
+    """
 
-    def require_no_lost_update(self, returned: Collection[int]) -> None:
-        """`returned` holds the ids of the containers in the result, which keep their updates."""
-        if path := self._changed(self.value, returned):
-            raise IronwoodError(
-                f"the body changed `{path}` in place, but it works on a copy, so the update would "
-                f"be lost. Return `{self.path}` with the result, or leave it unchanged: for a "
-                f"module, call `eval()` first, or pass each case a key of its own."
-            )
+    def __init__(self, outline: Outline, values: Sequence[Any], uncopied: Sequence[int]) -> None:
+        self._outline, self._values = outline, values
+        self._nodes: dict[int, Node | None] = {id(values[place]): None for place in uncopied}
+        pending = [values[place] for place in outline.roots.values()]
+        for value in pending:
+            if not is_array(value) and id(value) not in self._nodes and (node := open_node(value)):
+                self._nodes[id(value)] = node
+                pending += [child for _, _, child in node.children]
 
-    def require_no_draw(self) -> None:
-        """This is a stream of keys that all cases share."""
-        if self._changed(self.value, ()):
-            raise IronwoodError(
-                f"the body drew from `{self.path}`, which gave every case the same random numbers. "
-                f"Pass each case a key of its own, as with `key: Split[PRNGKeyArray]`."
-            )
+    def require_no_lost_update(self, result: Outline) -> None:
+        """The containers in `result` keep their updates."""
+        returned = {id(part.value) for part in result.parts if part.node}
+        for name, place in self._outline.roots.items():
+            if path := self._changed(name, self._values[place], self._values[place], returned):
+                raise IronwoodError(
+                    f"the body changed `{path}` in place, but it works on a copy, so the update "
+                    f"would be lost. Return `{name}` with the result, or leave it unchanged: for a "
+                    f"module, call `eval()` first, or pass each case a key of its own."
+                )
 
-    def _changed(self, value: Any, returned: Collection[int]) -> str | None:
-        if self.node is None:
-            return None if value is self.value else self.path
-        if value is self.value and id(value) in returned:
+    def require_no_draw(self, streams: Sequence[int]) -> None:
+        """These are the places of streams of keys that all cases share."""
+        for place in streams:
+            path, stream = self._outline.parts[place].path, self._values[place]
+            if self._changed(path, stream, stream, ()):
+                raise IronwoodError(
+                    f"the body drew from `{path}`, which gave every case the same random numbers. "
+                    f"Pass each case a key of its own, as with `key: Split[PRNGKeyArray]`."
+                )
+
+    def _changed(self, path: str, old: Any, new: Any, returned: Collection[int]) -> str | None:
+        if (before := self._nodes.get(id(old))) is None:
+            return None if new is old else path
+        if new is old and id(new) in returned:
             return None
         try:
-            node = open_node(value)
+            after = open_node(new)
         except ValueError:  # Equinox's `State` refuses all use once it has been succeeded
             return None
-        if node is None or node.static != self.node.static:
-            return self.path
-        children = {label: child for _, label, child in node.children}
-        if children.keys() != self.parts.keys():
-            return self.path
-        paths = (part._changed(children[label], returned) for label, part in self.parts.items())
-        return next(filter(None, paths), None)
+        if after is None or after.static != before.static:
+            return path
+        children = {label: child for _, label, child in after.children}
+        if len(children) != len(before.children):
+            return path
+        for _, label, child in before.children:
+            if label not in children:
+                return path
+            if child is children[label] and id(child) not in self._nodes:
+                continue
+            if changed := self._changed(path + label, child, children[label], returned):
+                return changed
+        return None
