@@ -2,6 +2,7 @@
 
 import statistics
 import time
+import timeit
 from dataclasses import dataclass
 
 import jax
@@ -51,6 +52,18 @@ def compare(label, ours, theirs, calls):
     print(f"{label:<52}{ratio:.2f} of {baseline * 1e6:,.0f} µs")
 
 
+def compare_least(label, ours, theirs):
+    """The ratio of the least wall times of one call, with the two sides taking turns."""
+
+    def seconds(f):
+        return min(timeit.repeat(lambda: f().block_until_ready(), number=1, repeat=10))
+
+    assert jnp.allclose(ours(), theirs(), atol=1e-4)
+    turns = [[seconds(ours), seconds(theirs)] for _ in range(ROUNDS)]
+    least, baseline = map(min, zip(*turns, strict=True))
+    print(f"{label:<52}{least / baseline:.2f} of {baseline * 1e6:,.0f} µs")
+
+
 def inputs(batch, width):
     shapes = (*batch, width), batch, (width, width)
     return [jax.random.normal(jax.random.key(i), shape) for i, shape in enumerate(shapes)]
@@ -71,10 +84,10 @@ def eager(batch):
     x, mask, table = inputs(batch, 8)
     label = f"eager, batch {batch}"
     our_dot, their_dot = vectorize(dot), jnp.vectorize(dot, signature="(d),(d)->()")
-    compare(f"{label}, dot", lambda: our_dot(x, x), lambda: their_dot(x, x), 5)
+    compare_least(f"{label}, dot", lambda: our_dot(x, x), lambda: their_dot(x, x))
     example, theirs = Example(x, mask, table), jnp.vectorize(score, signature="(d),(),(k,d)->()")
-    compare(
-        f"{label}, dataclass", lambda: score_example(example), lambda: theirs(x, mask, table), 5
+    compare_least(
+        f"{label}, dataclass", lambda: score_example(example), lambda: theirs(x, mask, table)
     )
 
 

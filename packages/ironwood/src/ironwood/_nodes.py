@@ -23,14 +23,15 @@ def open_node(value: Any) -> Node | None:
     cls = type(value)
     if dataclasses.is_dataclass(cls):
         items = _dataclasses.attributes(value)
-        fixed = _dataclasses.static_fields(value)
-        static = {name: items.pop(name) for name in items.keys() & fixed} if fixed else {}
+        static, identities = [], {}
+        for name in _dataclasses.static_fields(value):
+            if name in items:
+                identities[name] = id(items[name])
+                static.append((name, items.pop(name)))
         return Node(
-            [(name, f".{name}", child) for name, child in items.items()],
-            lambda new: _dataclasses.assemble(
-                cls, [*zip(items, new, strict=True), *static.items()]
-            ),
-            {name: id(value) for name, value in static.items()},
+            [(name, "." + name, child) for name, child in items.items()],
+            lambda new: _dataclasses.assemble(cls, [*zip(items, new, strict=True), *static]),
+            identities,
         )
     if cls is dict:  # JAX would sort the keys
         children = [(key, f"[{key!r}]", child) for key, child in value.items()]
