@@ -63,6 +63,7 @@ def on_a_mesh(x, y):
 BODIES = {
     "lax": lambda x, y: lax.reshape(lax.mul(x, y), (1, 3)),
     "unmapped and weak": lambda x, y: (jnp.ones(2), jnp.asarray(2.0), jnp.where(x > 1, 1, 0), y),
+    "methods": lambda x, y: (x[:, None] * y).T.trace(),
     "indexing": lambda x, y: y.at[x.argmin()].add(x[y.argmax()]),
     "scan": lambda x, y: lax.scan(lambda c, a: (c * y + a, a), y, x),
     "while": lambda x, y: lax.while_loop(lambda c: c.sum() < 9, lambda c: c + y, x),

@@ -50,7 +50,7 @@ def nested(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: A
         with core.set_current_trace(trace):
             mapped, shared = case(*cases)
     finally:
-        trace.invalidate()
+        trace.invalidate()  # type: ignore[no-untyped-call]
     if any(trace.unwrap(value)[1] for value in shared):
         raise ValueError("a shared result depends on the case")
     return [trace.whole(value) for value in mapped], shared
@@ -59,11 +59,11 @@ def nested(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: A
 class BatchTracer(jax.core.Tracer):  # type: ignore[type-arg]
     """One case of `array`."""
 
-    __slots__ = ("along", "array", "trace")
+    __slots__ = ("along", "array", "owner")
 
     def __init__(self, trace: "_Trace", array: Any, along: Along) -> None:
         super().__init__(trace, _case_type(jax.typeof(array), len(along)))
-        self.trace, self.array, self.along = trace, array, along
+        self.owner, self.array, self.along = trace, array, along
 
 
 @functools.lru_cache(maxsize=2048)
@@ -82,7 +82,7 @@ class _Trace(jax.core.Trace):
         return BatchTracer(self, array, along) if along else array
 
     def unwrap(self, value: Any) -> tuple[Any, Along]:
-        ours = isinstance(value, BatchTracer) and value.trace is self
+        ours = isinstance(value, BatchTracer) and value.owner is self
         return (value.array, value.along) if ours else (value, ())
 
     def whole(self, value: Any) -> Any:

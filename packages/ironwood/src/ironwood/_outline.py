@@ -37,7 +37,7 @@ class Outline:
 
     def _add(self, path: str, value: Any) -> int:
         node, children = None, []
-        trait: Hashable
+        trait: tuple[Any, ...]
         if is_array(value):
             trait = value.shape, value.dtype, _returned.batch_of(value)
         elif node := open_node(value):
