@@ -47,7 +47,7 @@ def test_the_program_is_that_of_a_named_vmap():
     assert str(jax.make_jaxpr(ours)(X[0, 0])) == str(jax.make_jaxpr(theirs)(X[0, 0]))
 
 
-def test_names_nest():
+def test_names_nest(capsys):
     @vectorize(axis_name="inner")
     def share(x: Float[Array, "*batch"]):
         return x / lax.psum(x, "inner") + lax.psum(x, ("inner", "outer"))
@@ -58,6 +58,8 @@ def test_names_nest():
 
     x = 1 + X[0] ** 2
     assert_allclose(f(x), x / x.sum(-1, keepdims=True) + x.sum(), rtol=1e-5)
+    explain(f, x)
+    assert "9 cases, named 'outer'" in capsys.readouterr().out
 
 
 def test_a_collective_is_never_over_one_chunk():
