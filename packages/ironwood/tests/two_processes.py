@@ -13,7 +13,7 @@ from jaxlib import _jax
 from jaxtyping import Array, Float, Key
 from numpy.testing import assert_allclose
 
-from ironwood import IronwoodError, distribute, vectorize
+from ironwood import IronwoodError, Split, distribute, vectorize
 
 X = np.linspace(-1, 1, 72, dtype=np.float32).reshape(8, 3, 3)
 W = np.float32([1, 2, 3])
@@ -31,6 +31,11 @@ def score(batch: Batch, key: Key[Array, "*batch"]):
     return batch.gain * jnp.sin(batch.x @ batch.w) + jax.random.uniform(key)
 
 
+@vectorize(shard_axis="data", axis_name="cases")
+def centred(x: Float[Array, "*batch d"], key: Split[Array]):
+    return x.sum() - jax.lax.pmean(x.sum(), "cases") + jax.random.uniform(key)
+
+
 def check(process, keys, noise):
     mine = slice(4 * process, 4 * process + 4)
     local = Batch(X[mine], W, W)
@@ -45,11 +50,14 @@ def check(process, keys, noise):
             assert_allclose(shard.data, (W * np.sin(X @ W) + noise)[shard.index], atol=1e-5)
     gradient = jax.jit(jax.grad(lambda batch, key: score(batch, key).sum()))(batch, key)
     assert_allclose(gradient.w, np.einsum("ab,abd->d", W * np.cos(X @ W), X), atol=1e-4)
+    out = jax.jit(centred)(*distribute(centred, X[mine], jax.random.key(0)))
+    for shard in out.addressable_shards:
+        assert_allclose(shard.data, (X.sum(2) - X.sum(2).mean() + noise)[shard.index], atol=1e-5)
 
     with pytest.raises(IronwoodError, match=r"`batch.w`.*differs between processes.*shared"):
         distribute(score, replace(local, w=W + process), keys)
     with pytest.raises(IronwoodError, match=r"`batch.x`.*same number of cases"):
-        distribute(score, replace(local, x=X[: 2 + 2 * process]), jax.random.key(0))
+        distribute(score, replace(local, x=X[: 2 + 2 * process]), keys[: 2 + 2 * process])
     with pytest.raises(IronwoodError, match=r"`batch.x`.*ironwood.distribute"):
         score(local, keys)
     with pytest.raises(IronwoodError, match="already a global array"):

@@ -26,7 +26,7 @@ class Outline:
 
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.parts: list[Part] = []
-        self._traits: list[Hashable] = [jax.enable_x64.value]
+        self._traits: list[Any] = [jax.enable_x64.value]
         self._open: set[int] = set()
         self._containers: list[tuple[int, Node, list[int]]] = []
         self.roots = {name: self._add(name, value) for name, value in values.items()}
