@@ -17,7 +17,7 @@ import pytest
 from jaxtyping import Array, ArrayLike, Float, Key, PRNGKeyArray, Shaped, UInt32
 from numpy.testing import assert_allclose
 
-from ironwood import Extend, IronwoodError, vectorize
+from ironwood import Extend, IronwoodError, Shared, vectorize
 
 if TYPE_CHECKING:
     from elsewhere import Missing
@@ -186,9 +186,9 @@ def test_both_kinds_of_key(make, annotation):
 
 
 @pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey])
-def test_a_key_with_no_batch_is_shared(make):
+def test_a_key_is_shared_on_request(make):
     @vectorize
-    def draw(x: Rows, key: PRNGKeyArray):
+    def draw(x: Rows, key: Shared[PRNGKeyArray]):
         return jax.random.uniform(key)
 
     assert_allclose(draw(X, make(1)), np.full(3, jax.random.uniform(make(1))))

@@ -23,15 +23,15 @@ def open_node(value: Any) -> Node | None:
     cls = type(value)
     if dataclasses.is_dataclass(cls):
         items = _dataclasses.attributes(value)
-        static = {
-            name: items.pop(name) for name in items.keys() & _dataclasses.static_fields(value)
-        }
+        static, identities = [], {}
+        for name in _dataclasses.static_fields(value):
+            if name in items:
+                identities[name] = id(items[name])
+                static.append((name, items.pop(name)))
         return Node(
-            [(name, f".{name}", child) for name, child in items.items()],
-            lambda new: _dataclasses.assemble(
-                cls, [*zip(items, new, strict=True), *static.items()]
-            ),
-            {name: id(value) for name, value in static.items()},
+            [(name, "." + name, child) for name, child in items.items()],
+            lambda new: _dataclasses.assemble(cls, [*zip(items, new, strict=True), *static]),
+            identities,
         )
     if cls is dict:  # JAX would sort the keys
         children = [(key, f"[{key!r}]", child) for key, child in value.items()]
@@ -48,6 +48,13 @@ def open_node(value: Any) -> Node | None:
 
 
 def is_array(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.dtype.kind not in "OSUTMm" and value.dtype.names is None
-    return isinstance(value, (jax.Array, jax.ShapeDtypeStruct))
+    if isinstance(value, (jax.Array, jax.ShapeDtypeStruct)):
+        return True
+    return (
+        isinstance(value, np.ndarray) and value.dtype.kind not in "OSUTMm" and not value.dtype.names
+    )
+
+
+def hides_arrays(value: Any) -> bool:
+    """Whether an object that cannot be opened has arrays for attributes."""
+    return any(map(is_array, getattr(value, "__dict__", {}).values()))
