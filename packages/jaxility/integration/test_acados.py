@@ -44,11 +44,12 @@ def test_both_back_ends_agree(built, robot, template):
     np.testing.assert_allclose(theirs.u, ours.u, atol=1e-4 * np.ptp(ours.u))
 
 
-@pytest.mark.parametrize("case", ["plain", "terms", "radau"])
+@pytest.mark.parametrize("case", ["plain", "cost", "radau"])
 def test_learned_models_agree_as_their_weights_change(built, case):
-    robot = learned.pendulum(integrator="radau") if case == "radau" else learned.ROBOT
+    robot = learned.frozen(learned.NET, integrator="radau") if case == "radau" else learned.ROBOT
     scenario = jaxility.Scenario(learned.X, 10, params={"net": learned.OTHER})
-    artifacts = both(built, robot, horizon=8, **(learned.TERMS if case == "terms" else {}))
+    critic = jaxility.Cost(lambda x, u: learned.value(x, u, {"critic": learned.OTHER}))
+    artifacts = both(built, robot, horizon=8, costs={"critic": critic} if case == "cost" else {})
     ours, theirs = (jaxility.simulate(artifact, scenario) for artifact in artifacts)
     assert set(theirs.status) == {"ok"}
     np.testing.assert_allclose(theirs.u[-1], ours.u[-1], atol=1e-3 * np.ptp(ours.u))

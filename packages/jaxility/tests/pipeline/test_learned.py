@@ -44,8 +44,8 @@ def pendulum(dynamics=swing, **settings):
     )
 
 
-def frozen(net):
-    return pendulum(lambda x, u, params: swing(x, u, params | {"net": net}))
+def frozen(net, **settings):
+    return pendulum(lambda x, u, params: swing(x, u, params | {"net": net}), **settings)
 
 
 ROBOT = pendulum()
