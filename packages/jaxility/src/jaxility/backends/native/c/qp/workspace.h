@@ -44,8 +44,8 @@ typedef struct {
     active_bound working_set[MAX_ACTIVE];
     folded_bound folded[HORIZON * MAX_BOUNDS / 2];
     int active, folds;
-    short free_rows[MAX_ACTIVE]; /* from `active` on */
-    bool is_active[HORIZON + 1][MAX_BOUNDS];
+    short free_rows[MAX_ACTIVE];                             /* from `active` on */
+    uint32_t is_active[HORIZON + 1][(MAX_BOUNDS + 31) / 32]; /* a bit for each bound */
 } dual_work;
 
 /* Two positive numbers whose product the interior point drives to zero, at LANES stages. */
@@ -87,13 +87,14 @@ typedef struct {
     qp_vector duals[HORIZON + 1]; /* the multipliers that the dual method starts from */
     real inverse[HORIZON][NU];    /* of each pivot's diagonal; apart, as it needs no padding */
     enum { NO_FACTORS, OF_PROBLEM, WITH_FOLDS } factors;
+    bool reduced;                      /* whether those have the problem's gradient too */
     signed char factored[HORIZON][NU]; /* `fixed`, as it was for those OF_PROBLEM */
 
     /* The rest of the warm start. */
     qp_method start;
     int unfinished; /* the passes on the inputs so far, if the budget cut them short */
     bool cut_short; /* by the budget, in any method */
-    signed char fixed[HORIZON][NU]; /* -1 or 1 where an input is at its lower or upper bound */
+    signed char fixed[HORIZON][NU];    /* -1 or 1 where an input is at its lower or upper bound */
     int passed_stages;                 /* the most by which `duals` has yet to move on */
     uint32_t patterns[HORIZON + 1];    /* of the bounds that were active a sample before */
     unsigned char unrest[HORIZON + 1]; /* how lately they changed */
@@ -119,6 +120,7 @@ void ctl_free_open_sides(qp_solver *qp);
 /* qp.c */
 bool ctl_factor_problem(qp_solver *qp);
 void ctl_cost_from_solution(const qp_solver *qp, qp_cost *cost);
+bool ctl_favours_dual(const qp_solver *qp);
 void ctl_clear_multipliers(qp_solver *qp, qp_method method);
 void ctl_note_active(qp_work *work, int k, const qp_bound *b);
 
@@ -129,7 +131,7 @@ real ctl_dual_curvature(const qp_solver *qp, int k, const qp_bound *b);
 
 /* warm_start.c and dual.c */
 bool ctl_start_dual(qp_solver *qp);
-bool ctl_solve_dual(qp_solver *qp);
+bool ctl_solve_dual(qp_solver *qp, bool rolled_out);
 
 /* barriers.c and interior_point.c */
 int ctl_start_barriers(qp_solver *qp, bool relaxed, bool within_bounds);
