@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import jax
 
-from ironwood import _batching, _eager, _meshes, _processes
+from ironwood import _batching, _meshes, _processes
 from ironwood._batching import Results
 from ironwood._call import Call
 from ironwood._errors import IronwoodError
+from jaxpr_core import eager
 
 
 class Options(NamedTuple):
@@ -46,8 +47,9 @@ def _nested(call: Call, arrays: list[Any], name: str | None) -> Results:
     batch, prefixes = call.batch, call.plan.prefixes
     if not batch:
         return call.case(*arrays)
-    if name is None and _eager.applies():
-        return _eager.nested(call.case, arrays, prefixes, batch)
+    if name is None and eager.applies():
+        pairs = zip(arrays, prefixes, strict=True)
+        return eager.vmap(call.case, (_batching.squeezed(*pair, batch) for pair in pairs), batch)
     if jax.sharding.get_abstract_mesh().explicit_axes:
         layout = _meshes.layout(arrays, prefixes, batch)
         pairs = zip(arrays, prefixes, strict=True)

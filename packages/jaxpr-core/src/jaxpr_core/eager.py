@@ -3,13 +3,13 @@
 Such a call spends its time in `vmap`, which batches every operation anew. Keeping the traced body
 would save that, but would miss any later change in what the body reads. So the body runs every
 time, as Python, and what is kept is the compiled `vmap` of each primitive, which reads nothing but
-its operands.
+its operands. It needs JAX 0.11.
 """
 
 import enum
 import functools
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
@@ -18,9 +18,9 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from ironwood._batching import Case, Results, squeezed
-from ironwood._dimensions import Axes
-
+type Axes = tuple[int, ...]
+type Results = tuple[list[Any], list[Any]]
+"""Arrays that carry the batch, and arrays that are shared."""
 type Along = tuple[int, ...]
 """The numbers of the batch axes that an array has, in front of its own."""
 type Step = Callable[..., dict[tuple[int, Along], Any]]
@@ -41,11 +41,10 @@ def applies() -> bool:
     return _current_trace() is _EVALUATION and jax.sharding.get_abstract_mesh().empty
 
 
-def nested(case: Case, arrays: Sequence[Any], prefixes: Sequence[Axes], batch: Axes) -> Results:
-    """What `_batching.nested` gives."""
+def vmap(case: Callable[..., Results], arrays: Iterable[tuple[Any, Along]], batch: Axes) -> Results:
+    """What one `jax.vmap` of `case` for each axis of the batch gives."""
     trace = _Trace(batch)
-    pairs = zip(arrays, prefixes, strict=True)
-    cases = [trace.wrap(*squeezed(array, prefix, batch)) for array, prefix in pairs]
+    cases = [trace.wrap(array, along) for array, along in arrays]
     try:
         with core.set_current_trace(trace):
             mapped, shared = case(*cases)
