@@ -1,4 +1,4 @@
-# Written by jixp, checksum c11a20c423857c68.
+# Written by jixp, checksum 123af4987b225cbf.
 """Compiled from gpt2.jixp. Edit that file, not this one."""
 
 import jax
@@ -8,19 +8,6 @@ import jax.numpy as jnp
 __all__ = ["block", "gpt2", "init_block", "init_gpt2"]
 
 DIMS = {"vocab": 50257, "d": 768, "heads": 12, "layers": 12, "context": 1024}
-
-
-def _init_table(key, shape):
-    return 0.02 * jax.random.normal(key, shape)
-
-
-def _init_affine(key, shape):
-    weight = jax.random.normal(key, shape) * shape[0] ** -0.5
-    return {"w": weight, "b": jnp.zeros(shape[1])}
-
-
-def _init_layernorm(width):
-    return {"scale": jnp.ones(width), "shift": jnp.zeros(width)}
 
 
 def _check_input(x, width, min_rank=1):
@@ -57,18 +44,30 @@ def _describe(params):
     return f"an array of {sizes}" if sizes else "a scalar"
 
 
-def _takes_numpy_ids(model):
+def _takes_numpy_ids(**places):
     """NumPy's ids have 64 bits. Cut to 32, one far out of range could name a token."""
 
-    def apply(params, x):
+    def narrow(x):
         if x.__class__.__module__ == "numpy" and x.dtype.kind in "iu":
-            x = jnp.array(x.astype("int64").clip(-1, 2**31 - 1).astype("int32"))
-        return model(params, x)
+            return jnp.array(x.astype("int64").clip(-1, 2**31 - 1).astype("int32"))
+        return x
 
-    apply.__name__ = apply.__qualname__ = model.__name__
-    apply.__doc__ = model.__doc__
-    apply.lower, apply.trace = model.lower, model.trace
-    return apply
+    def decorate(model):
+        def apply(*args, **named):
+            args = [*args]
+            for name, i in places.items():
+                if name in named:
+                    named[name] = narrow(named[name])
+                elif i < len(args):
+                    args[i] = narrow(args[i])
+            return model(*args, **named)
+
+        apply.__name__ = apply.__qualname__ = model.__name__
+        apply.__doc__, apply.__wrapped__ = model.__doc__, model
+        apply.lower, apply.trace = model.lower, model.trace
+        return apply
+
+    return decorate
 
 
 def _known_ids(x, vocab):
@@ -81,6 +80,19 @@ def _known_ids(x, vocab):
     ids = x.astype(jnp.int32)
     known = (ids >= 0) & (ids < vocab) & (ids.astype(x.dtype) == x)
     return jnp.where(known, ids, 0), ~known
+
+
+def _init_table(key, shape):
+    return 0.02 * jax.random.normal(key, shape)
+
+
+def _init_affine(key, shape):
+    weight = jax.random.normal(key, shape) * shape[0] ** -0.5
+    return {"w": weight, "b": jnp.zeros(shape[1])}
+
+
+def _init_layernorm(width):
+    return {"scale": jnp.ones(width), "shift": jnp.zeros(width)}
 
 
 def _layernorm(params, x, eps):
@@ -265,7 +277,7 @@ def _gpt2_layer4(params, x):
     return x @ params.T
 
 
-@_takes_numpy_ids
+@_takes_numpy_ids(x=1)
 @jax.jit
 def gpt2(params, x):
     """Token ids (..., seq) -> (..., seq, 50257)"""

@@ -1,4 +1,4 @@
-# Written by jixp, checksum 345f7b36a5dbfd79.
+# Written by jixp, checksum 4ec4ee6d628412c4.
 """Compiled from mnist.jixp. Edit that file, not this one."""
 
 import jax
@@ -7,11 +7,6 @@ import jax.numpy as jnp
 __all__ = ["classifier", "init_classifier"]
 
 DIMS = {}
-
-
-def _init_affine(key, shape):
-    weight = jax.random.normal(key, shape) * shape[0] ** -0.5
-    return {"w": weight, "b": jnp.zeros(shape[1])}
 
 
 def _check_input(x, width, min_rank=1):
@@ -46,6 +41,11 @@ def _describe(params):
             return f"a dict of {[*(params or ())]}"
     sizes = " x ".join(f"{size}" for size in params.shape)
     return f"an array of {sizes}" if sizes else "a scalar"
+
+
+def _init_affine(key, shape):
+    weight = jax.random.normal(key, shape) * shape[0] ** -0.5
+    return {"w": weight, "b": jnp.zeros(shape[1])}
 
 
 def init_classifier(key):

@@ -1,4 +1,4 @@
-# Written by jixp, checksum 8ad57524b1226ef7.
+# Written by jixp, checksum 1cebdb3686abff4c.
 """Compiled from smollm2.jixp. Edit that file, not this one."""
 
 import jax
@@ -8,14 +8,6 @@ import jax.numpy as jnp
 __all__ = ["block", "init_block", "init_smollm2", "smollm2"]
 
 DIMS = {"vocab": 49152, "d": 576, "heads": 9, "kv_heads": 3, "ffn": 1536, "layers": 30}
-
-
-def _init_table(key, shape):
-    return 0.02 * jax.random.normal(key, shape)
-
-
-def _init_linear(key, shape):
-    return {"w": jax.random.normal(key, shape) * shape[0] ** -0.5}
 
 
 def _check_input(x, width, min_rank=1):
@@ -52,18 +44,30 @@ def _describe(params):
     return f"an array of {sizes}" if sizes else "a scalar"
 
 
-def _takes_numpy_ids(model):
+def _takes_numpy_ids(**places):
     """NumPy's ids have 64 bits. Cut to 32, one far out of range could name a token."""
 
-    def apply(params, x):
+    def narrow(x):
         if x.__class__.__module__ == "numpy" and x.dtype.kind in "iu":
-            x = jnp.array(x.astype("int64").clip(-1, 2**31 - 1).astype("int32"))
-        return model(params, x)
+            return jnp.array(x.astype("int64").clip(-1, 2**31 - 1).astype("int32"))
+        return x
 
-    apply.__name__ = apply.__qualname__ = model.__name__
-    apply.__doc__ = model.__doc__
-    apply.lower, apply.trace = model.lower, model.trace
-    return apply
+    def decorate(model):
+        def apply(*args, **named):
+            args = [*args]
+            for name, i in places.items():
+                if name in named:
+                    named[name] = narrow(named[name])
+                elif i < len(args):
+                    args[i] = narrow(args[i])
+            return model(*args, **named)
+
+        apply.__name__ = apply.__qualname__ = model.__name__
+        apply.__doc__, apply.__wrapped__ = model.__doc__, model
+        apply.lower, apply.trace = model.lower, model.trace
+        return apply
+
+    return decorate
 
 
 def _known_ids(x, vocab):
@@ -76,6 +80,14 @@ def _known_ids(x, vocab):
     ids = x.astype(jnp.int32)
     known = (ids >= 0) & (ids < vocab) & (ids.astype(x.dtype) == x)
     return jnp.where(known, ids, 0), ~known
+
+
+def _init_table(key, shape):
+    return 0.02 * jax.random.normal(key, shape)
+
+
+def _init_linear(key, shape):
+    return {"w": jax.random.normal(key, shape) * shape[0] ** -0.5}
 
 
 def _rmsnorm(params, x, eps):
@@ -111,10 +123,11 @@ def _merge_heads(x):
     return x.swapaxes(-2, -3).reshape(*batch, seq, heads * width)
 
 
-def _rope(x, theta):
+def _rope(x, theta, start=0):
     """Rotate features i and i + width / 2 by an angle that grows with position."""
     seq, half = x.shape[-2], x.shape[-1] // 2
-    angles = jnp.arange(seq)[:, None] / theta ** (jnp.arange(half) / half)
+    positions = start + jnp.arange(seq)
+    angles = positions[:, None] / theta ** (jnp.arange(half) / half)
     cos, sin = jnp.cos(angles).astype(x.dtype), jnp.sin(angles).astype(x.dtype)
     a, b = x[..., :half], x[..., half:]
     return jnp.concatenate([a * cos - b * sin, b * cos + a * sin], axis=-1)
@@ -266,7 +279,7 @@ def _smollm2_layer3(params, x):
     return x @ params.T
 
 
-@_takes_numpy_ids
+@_takes_numpy_ids(x=1)
 @jax.jit
 def smollm2(params, x):
     """Token ids (..., seq) -> (..., seq, 49152)"""

@@ -1,4 +1,4 @@
-# Written by jixp, checksum e19d1bbe75d1cadb.
+# Written by jixp, checksum 9153847791c4a5ae.
 """Compiled from xor.jixp. Edit that file, not this one."""
 
 import jax
@@ -7,10 +7,6 @@ import jax.numpy as jnp
 __all__ = ["init_net", "net"]
 
 DIMS = {}
-
-
-def _init_linear(key, shape):
-    return {"w": jax.random.normal(key, shape) * shape[0] ** -0.5}
 
 
 def _check_input(x, width, min_rank=1):
@@ -45,6 +41,10 @@ def _describe(params):
             return f"a dict of {[*(params or ())]}"
     sizes = " x ".join(f"{size}" for size in params.shape)
     return f"an array of {sizes}" if sizes else "a scalar"
+
+
+def _init_linear(key, shape):
+    return {"w": jax.random.normal(key, shape) * shape[0] ** -0.5}
 
 
 def init_net(key):

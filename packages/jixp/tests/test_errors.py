@@ -37,7 +37,7 @@ def test_the_caret_allows_for_wide_characters_and_nothing_commands_the_terminal(
 # `»` marks where the error must point.
 BLOCKS = [
     ("(»mpl 2 [] 2)", "did you mean `mlp`"),
-    ("(»conv 2)", "the blocks are mlp,"),
+    ("(»lstm 2)", "the blocks are mlp,"),
     ("(mlp 2 [] 2 »#:bais)", "did you mean `#:bias`"),
     ("(mlp 2 [] 2 »:bias)", "did you mean `#:bias`"),
     ("(layernorm 2 »#:bias)", "it takes #:eps"),
@@ -72,7 +72,7 @@ BLOCKS = [
     ("»(residual (mlp 2 [] 4))", "takes 2 and gives 4"),
     ("»(repeat 1 block (mlp 8 [] 4))", "takes 8 and gives 4"),
     ("(chain block »(embedding 8 8))", "only valid at the start"),
-    ("(chain block »(chain (embedding 8 8)))", "only valid at the start"),
+    ("(chain block (chain »(embedding 8 8)))", "only valid at the start"),
     ("(residual »(embedding 8 8))", "only valid at the start"),
     ("(repeat 2 »(embedding 8 8))", "only valid at the start"),
     ("(chain block »(tied-head))", "starts with an embedding"),

@@ -11,13 +11,13 @@ from importlib import metadata
 from pathlib import Path
 
 from jixp._analysis import analyse
-from jixp._arguments import MAX_DIM
 from jixp._emit import DIALECTS
 from jixp._errors import JixpError, printable
 from jixp._evaluator import results
 from jixp._files import read_source, write_all
 from jixp._names import python_name
 from jixp._program import compile_file
+from jixp._syntax import MAX_DIM
 from jixp._values import show
 
 # A script's folder comes first on Python's path, so a module there hides these from JAX as well.
@@ -71,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     add = checker.add_argument
     add("--batch", type=_size, default=1, metavar="N", help="batch size (default: 1)")
     add("--seq", type=_size, metavar="N", help="sequence length (default: max-seq, or 128)")
+    add("--image", type=_size, metavar="N", help="height and width of an image (default: 224)")
     add("--json", action="store_true", help="print JSON")
     return parser
 
@@ -145,7 +146,7 @@ def _check(args: argparse.Namespace) -> None:
             f"check needs {error.name}, which is not installed; in a checkout of Jaxworks, run: "
             'pip install ./packages/jaxpr-core "./packages/jixp[check]"'
         ) from None
-    measurements = check(model, args.batch, args.seq)
+    measurements = check(model, args.batch, args.seq, args.image)
     if args.json:
         _say(json.dumps({"models": list(map(dataclasses.asdict, measurements))}, indent=2))
         return

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 _CONTEXT = 70  # characters shown on each side of a fault in a very long line
+_MAX_NOTES = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,8 +50,17 @@ class JixpError(Exception):
         self.file = at.file if at else None
         self.line = at.line if at else None
         self.column = at.column if at else None
+        self._at, self._notes = at, notes
         first = at.report("error", message) if at else message
         super().__init__("\n".join([first, *(span.report("note", n) for n, span in notes)]))
+
+    def within(self, note: str, span: Span) -> "JixpError":
+        """This error, with a note at `span` unless it already points there."""
+        places = filter(None, (self._at, *(place for _, place in self._notes[-1:])))
+        shown = [span.start <= place.start < span.end for place in places]
+        if not shown or shown[0] or shown[-1] or len(self._notes) >= _MAX_NOTES:
+            return self
+        return JixpError(self.message, self._at, *self._notes, (note, span))
 
 
 def printable(text: str) -> str:

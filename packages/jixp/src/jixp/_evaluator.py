@@ -2,9 +2,9 @@
 
 import re
 from collections import ChainMap
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from jixp._errors import JixpError, abridge, suggest
 from jixp._reader import (
@@ -48,20 +48,34 @@ def results(text: str, name: str) -> Iterator[Any]:
             yield value
 
 
+class Vocabulary(Protocol):
+    """Values beyond the Lisp's own. A name that the program binds hides theirs."""
+
+    def names(self) -> Iterable[str]: ...
+    def lookup(self, node: Symbol) -> Any | None: ...
+    def claims(self, form: Form, scope: Scope) -> bool: ...
+    def build(self, form: Form, scope: Scope) -> Any: ...
+    def returned(self, value: Any, call: Form) -> Any: ...
+
+
 class Evaluator:
     """Keeps its own stack, so a program's depth owes nothing to Python's recursion limit."""
 
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: Vocabulary | None = None) -> None:
         self.globals: Scope = ChainMap(dict(BUILTINS))
+        self._vocabulary = vocabulary
         self._steps = 0
 
     def value(self, node: Node, scope: Scope) -> Any:
         stack: list[_Task] = []
+        words = self._vocabulary
         while True:
-            self._spend(1, node)
+            self.spend(1, node)
             result = None
             if isinstance(node, Number | Symbol):
                 result = self._atom(node, scope)
+            elif isinstance(node, Form) and words and words.claims(node, scope):
+                result = words.build(node, scope)
             elif len(stack) == MAX_DEPTH:
                 message = f"evaluation nests more than {MAX_DEPTH:,} deep; does the recursion end?"
                 raise JixpError(message, node.span)
@@ -77,7 +91,7 @@ class Evaluator:
             else:
                 return result
 
-    def _spend(self, steps: int, node: Node) -> None:
+    def spend(self, steps: int, node: Node) -> None:
         self._steps += steps
         if self._steps > MAX_STEPS:
             raise JixpError(f"evaluation takes more than {MAX_STEPS:,} steps", node.span)
@@ -103,7 +117,10 @@ class Evaluator:
             return node.value
         if name in SPECIAL_FORMS:
             raise JixpError(f"`{name}` is not a value; write {SPECIAL_FORMS[name]}", node.span)
-        hint = suggest(name, [*scope, *SPECIAL_FORMS])
+        words = self._vocabulary
+        if words and (value := words.lookup(node)):
+            return value
+        hint = suggest(name, [*scope, *SPECIAL_FORMS, *(words.names() if words else ())])
         raise JixpError(f"unknown name `{abridge(name)}`{hint}", node.span)
 
     def _compound(self, node: Form | Vector, scope: Scope) -> _Task:
@@ -124,7 +141,7 @@ class Evaluator:
                 names = tuple(map(_bindable, parameters))
                 if len(set(names)) < len(names):
                     raise JixpError("two parameters have the same name", node.items[1].span)
-                self._spend(len(names) + len(body), node)
+                self.spend(len(names) + len(body), node)
                 return Closure(names, tuple(body), scope)
         raise JixpError(f"expected {SPECIAL_FORMS[str(node.head)]}", node.span)
 
@@ -150,10 +167,10 @@ class Evaluator:
         inner = function.scope.new_child(dict(zip(function.parameters, arguments, strict=True)))
         for expression in function.body:
             result = yield expression, inner
-        return result
+        return self._vocabulary.returned(result, node) if self._vocabulary else result
 
     def _builtin(self, function: Any, arguments: Sequence[Any], node: Node) -> Any:
-        self._spend(sum(map(bits, arguments)) // 64, node)  # Long numbers are slow.
+        self.spend(sum(map(bits, arguments)) // 64, node)  # Long numbers are slow.
         try:
             return function(arguments)
         except Refusal as refusal:
@@ -166,10 +183,10 @@ class Evaluator:
             inner: list[Any] = []
             for item in level:
                 if isinstance(item, list | tuple):
-                    self._spend(len(item), node)
+                    self.spend(len(item), node)
                     inner += item
                 else:
-                    self._spend(len(show(item)) // 8, node)
+                    self.spend(len(show(item)) // 8, node)
             if not (level := inner):
                 return data
         raise JixpError(f"data nests more than {MAX_NESTING} deep", node.span)

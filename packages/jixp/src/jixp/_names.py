@@ -15,6 +15,8 @@ RESERVED = frozenset(
     {"jax", "jnp", "mlx", "mx", "nn", "tree_map", "DIMS", "len", "range", "ValueError"}
     | {"params", "x", "key"}
 )
+# What a function may take beside its inputs. Only a file that uses one must leave its name free.
+ARGUMENTS = ("state", "cache", "position", "train")
 
 
 def python_name(name: str) -> str:
@@ -45,6 +47,13 @@ class Namespace:
         self._claim(f"init_{python_name(name)}", name, node.span)
         return name
 
+    def claim_derived(self, python: str, node: Node) -> None:
+        """One more function of the definition that `node` names."""
+        self._claim(python, _identifier(node), node.span)
+
+    def owner(self, python: str) -> tuple[str, Span] | None:
+        return self._owners.get(python)
+
     def _claim(self, python: str, name: str, span: Span) -> None:
         if python in self._owners:
             other, first = self._owners[python]
@@ -52,6 +61,19 @@ class Namespace:
             message = f"`{name}` is already defined" if name == other else clash
             raise JixpError(message, span, (f"`{other}` is defined here", first))
         self._owners[python] = name, span
+
+
+def variable(node: Node) -> str:
+    """The name of an input, or of a value in a layer, as Python spells it."""
+    name = python_name(_identifier(node))
+    if objection := "is taken" if name in ARGUMENTS else _objection(name):
+        raise JixpError(f"{quoted(node)} {objection}; choose another name", node.span)
+    return name
+
+
+def key_name(node: Node) -> str:
+    """A name that is only ever the key of a dict."""
+    return python_name(_identifier(node))
 
 
 def _identifier(node: Node) -> str:

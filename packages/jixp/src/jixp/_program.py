@@ -25,7 +25,7 @@ class Program:
     @property
     def counts(self) -> dict[str, int]:
         """The number of parameters of each definition."""
-        return {name: block.params for name, block in self._model.definitions.items()}
+        return {name: each.block.params for name, each in self._model.definitions.items()}
 
     def python(self, target: str = "jax") -> str:
         """The text of the module, for `"jax"` or `"mlx"`."""

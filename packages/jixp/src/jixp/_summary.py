@@ -17,31 +17,48 @@ def summarise(model: m.Model) -> dict[str, Any]:
         "format": 1,
         "source": PurePath(model.file).name,
         "dims": dict(model.dims),
-        "models": [
-            {
-                "name": name,
-                "function": python_name(name),
-                "params": block.params,
-                "max_seq": block.max_seq,
-                "block": _node(block),
-            }
-            for name, block in model.definitions.items()
-        ],
+        "models": [_model(name, definition) for name, definition in model.definitions.items()],
     }
 
 
-def _node(block: m.Block) -> dict[str, Any]:
-    # A reference stays a name, so the summary grows with the source and not with the model.
-    name = {"name": block.name} if isinstance(block, m.Reference) else {}
-    children = () if name else block.children
-    if len(children) == 1 and children[0].span is block.span:  # A chain that no one wrote.
+def _model(name: str, definition: m.Definition) -> dict[str, Any]:
+    inputs = {name: str(shape) for name, shape in definition.inputs.items()}
+    return {
+        "name": name,
+        "function": python_name(name),
+        "params": definition.block.params,
+        "max_seq": definition.block.max_seq,
+        **({"inputs": inputs} if definition.block.inputs else {}),
+        "block": _node(definition.flow),
+    }
+
+
+def _width(shape: m.Shape) -> int | None:
+    return None if shape.width == m.IDS else max(shape.width, 0)
+
+
+def _node(flow: m.Flow) -> dict[str, Any]:
+    block, children = flow.block, flow.children
+    extra: dict[str, Any] = {}
+    if isinstance(block, m.Reference):
+        # A reference stays a name, so the summary grows with the source and not with the model.
+        extra, children = {"name": block.name}, ()
+    elif block.label != block.kind:
+        extra["label"] = block.label
+    if len(children) == 1 and children[0].block.span is block.span:  # A chain that no one wrote.
         children = children[0].children
+    if isinstance(block, m.Custom):
+        extra["parameters"] = {each.name: list(each.shape) for each in block.parameters}
+    if block.prefix:
+        extra["prefix"] = block.prefix.removesuffix(".")
+    if flow.gives.outputs or any(str(axis) != "seq" for axis in flow.gives.axes):
+        extra["shape"] = str(flow.gives)
     return {
         "kind": block.kind,
-        **name,
+        **extra,
         "line": block.span.line,
-        "in": block.width_in,
-        "out": block.width_out,
+        "in": _width(flow.takes) if block.reads_x else 0,
+        "out": _width(flow.gives),
         "params": block.params,
         "arguments": block.arguments,
         "options": block.options,

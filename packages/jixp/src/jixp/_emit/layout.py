@@ -2,7 +2,8 @@
 
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from jixp._errors import display_width
 
@@ -17,9 +18,50 @@ def bracketed(opening: str, items: Sequence[str], closing: str, room: int = WIDT
     return [opening, *(f"    {item}," for item in items), closing]
 
 
-def function(signature: str, body: Sequence[str], doc: str | None = None) -> str:
+class Nest(NamedTuple):
+    """Items between brackets."""
+
+    opening: str
+    items: Sequence["str | Nest"]
+    closing: str
+
+    def __str__(self) -> str:
+        return f"{self.opening}{', '.join(map(str, self.items))}{self.closing}"
+
+
+def nested(start: str, value: str | Nest, end: str = "", room: int = WIDTH - 4) -> list[str]:
+    """Like `bracketed`, at every level."""
+    line = f"{start}{value}{end}"
+    if isinstance(value, str) or display_width(line) <= room:
+        return [line]
+    items = (line for item in value.items for line in nested("", item, ",", room - 4))
+    return [start + value.opening, *indented(items), value.closing + end]
+
+
+def keyed(key: str, value: str | Nest) -> str | Nest:
+    """An entry of a dict."""
+    if isinstance(value, str):
+        return f'"{key}": {value}'
+    return value._replace(opening=f'"{key}": {value.opening}')
+
+
+def collection(keys: Sequence[int | str], values: Sequence[str | Nest]) -> Nest:
+    """A dict if the keys are names, and a list if they are places."""
+    if keys and isinstance(keys[0], str):
+        return Nest("{", [keyed(str(k), v) for k, v in zip(keys, values, strict=True)], "}")
+    return Nest("[", values, "]")
+
+
+def indented(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines]
+
+
+def function(name: str, arguments: Sequence[str], body: Sequence[str], doc: str | None) -> str:
     head = [f'"""{textwrap.shorten(doc, WIDTH - 10, placeholder=" ...")}"""'] if doc else []
-    return f"def {signature}:\n" + textwrap.indent("\n".join([*head, *body]), "    ")
+    if head and body[0].startswith("def "):
+        head.append("")
+    signature = bracketed(f"def {name}(", arguments, "):", WIDTH)
+    return "\n".join([*signature, *indented([*head, *body])])
 
 
 def literal(value: float) -> str:

@@ -3,8 +3,9 @@
 import re
 from pathlib import PurePath
 
-from jixp._emit.dialects import DIALECTS, HELPERS
-from jixp._emit.functions import Functions
+from jixp._emit.definitions import Definitions
+from jixp._emit.dialects import DIALECTS
+from jixp._emit.helpers import HELPERS
 from jixp._emit.layout import WIDTH, bracketed, export_order
 from jixp._files import seal
 from jixp._model import Model
@@ -13,14 +14,15 @@ from jixp._names import python_name
 
 def emit(model: Model, target: str) -> str:
     dialect = DIALECTS[target]
-    functions = Functions(model, dialect).written
-    code = dialect.spell("\n\n\n".join([*_helpers(functions), *functions]))
+    functions = Definitions(model, dialect)
+    code = dialect.spell(
+        "\n\n\n".join([*_helpers(functions.written, HELPERS[target]), *functions.written])
+    )
     # In code these names are followed by a dot or a call; in a docstring they never are.
     used = set(re.findall(r"(?<![\w.])(\w+)[.(]", code))
     imports = [line for name, line in dialect.imports.items() if name in used]
 
-    names = [python_name(name) for name in model.definitions]
-    exports = sorted([*names, *(f"init_{name}" for name in names)], key=export_order)
+    exports = sorted(functions.exports, key=export_order)
     dims = [f'"{python_name(name)}": {value}' for name, value in model.dims.items()]
     file = re.sub(r"[^A-Za-z0-9_.<> +-]", "_", PurePath(model.file).name)[:40].strip()
     head = [
@@ -32,11 +34,11 @@ def emit(model: Model, target: str) -> str:
     return seal("\n\n".join(map("\n".join, head)) + f"\n\n\n{code}\n")
 
 
-def _helpers(callers: list[str]) -> list[str]:
+def _helpers(callers: list[str], helpers: dict[str, str]) -> list[str]:
     needed: set[str] = set()
     pending = list(callers)
     while pending:
-        called = HELPERS.keys() & re.findall(r"\b_\w+", pending.pop())
-        pending += [HELPERS[name] for name in called - needed]
+        called = helpers.keys() & re.findall(r"\b_\w+", pending.pop())
+        pending += [helpers[name] for name in called - needed]
         needed |= called
-    return [text for name, text in HELPERS.items() if name in needed]
+    return [text for name, text in helpers.items() if name in needed]
