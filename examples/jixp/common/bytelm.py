@@ -46,7 +46,13 @@ def options(max_seq: int | None) -> argparse.Namespace:
     return args
 
 
-def main(init: Callable[..., Any], model: Callable[..., Any], max_seq: int | None = None) -> None:
+def main(
+    init: Callable[..., Any],
+    model: Callable[..., Any],
+    max_seq: int | None = None,
+    penalty: Callable[..., Any] = lambda params, tokens: 0.0,
+) -> None:
+    """`penalty` is added to the loss in training."""
     args = options(max_seq)
     text = np.frombuffer(data.read(args.data), np.uint8)
     train, held_out = np.split(text, [len(text) * 9 // 10])
@@ -60,7 +66,8 @@ def main(init: Callable[..., Any], model: Callable[..., Any], max_seq: int | Non
 
     @jax.jit
     def learn(params, moments, tokens, step, rate):
-        loss, grads = jax.value_and_grad(loss_of)(params, tokens)
+        objective = lambda params: loss_of(params, tokens) + penalty(params, tokens[:, :-1])
+        loss, grads = jax.value_and_grad(objective)(params)
         return *adam(params, moments, grads, step, rate), loss
 
     params = jax.jit(init)(jax.random.key(0))

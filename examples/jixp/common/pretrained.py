@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from common.sampling import generate
+from common.sampling import decode
 from huggingface_hub import hf_hub_download
 from safetensors.flax import load_file
 from tokenizers import Tokenizer
@@ -55,7 +55,13 @@ def checked(params: Any, init: Callable[..., Any]) -> Any:
     return jax.device_put(params)
 
 
-def main(repo: str, load: Callable[[str], Any], model: Callable[..., Any], context: int) -> None:
+def main(
+    repo: str,
+    load: Callable[[str], Any],
+    step: Callable[..., Any],
+    cache: Callable[..., Any],
+    context: int,
+) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prompt", nargs="?", default="The capital of France is")
     parser.add_argument("--model", default=repo, help="a name on the Hub, or a folder")
@@ -73,7 +79,7 @@ def main(repo: str, load: Callable[[str], Any], model: Callable[..., Any], conte
     params, end = load(args.model), config(args.model).get("eos_token_id")
     shown = tokenizer.decode(tokens)
     print(shown, end="", flush=True)
-    for token in generate(model, params, tokens, args.tokens, window, args.temperature):
+    for token in decode(step, cache, params, tokens, args.tokens, args.temperature):
         if token == end:
             break
         tokens.append(token)

@@ -43,4 +43,4 @@ def load(repo: str = REPO) -> Any:
 
 
 if __name__ == "__main__":
-    pretrained.main(REPO, load, gpt2.gpt2, context=gpt2.DIMS["context"])
+    pretrained.main(REPO, load, gpt2.decode_gpt2, gpt2.init_gpt2_cache, gpt2.DIMS["context"])

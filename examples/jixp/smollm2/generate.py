@@ -13,7 +13,7 @@ REPO = "HuggingFaceTB/SmolLM2-135M"
 
 
 def load(repo: str = REPO) -> Any:
-    w = pretrained.weights(
+    tensors = pretrained.weights(
         repo,
         model_type="llama",
         num_hidden_layers=smollm2.DIMS["layers"],
@@ -27,21 +27,8 @@ def load(repo: str = REPO) -> Any:
         mlp_bias=False,
         tie_word_embeddings=True,
     )
-    norm = lambda name: {"scale": w[f"{name}.weight"]}
-    dense = lambda name: {"w": w[f"{name}_proj.weight"].T}  # Stored as (out, in).
-
-    def block(h: str) -> Any:
-        attention = {name: dense(f"{h}.self_attn.{name}") for name in "qkvo"}
-        swiglu = {name: dense(f"{h}.mlp.{name}") for name in ("gate", "up", "down")}
-        return [
-            [norm(f"{h}.input_layernorm"), attention],
-            [norm(f"{h}.post_attention_layernorm"), swiglu],
-        ]
-
-    blocks = pretrained.stack([block(f"model.layers.{i}") for i in range(smollm2.DIMS["layers"])])
-    params = [w["model.embed_tokens.weight"], blocks, norm("model.norm"), {}]
-    return pretrained.checked(params, smollm2.init_smollm2)
+    return smollm2.import_smollm2(tensors)
 
 
 if __name__ == "__main__":
-    pretrained.main(REPO, load, smollm2.smollm2, context=8192)
+    pretrained.main(REPO, load, smollm2.decode_smollm2, smollm2.init_smollm2_cache, context=8192)

@@ -2,6 +2,7 @@ import random
 import shutil
 
 import jax
+import numpy as np
 import pytest
 
 import jixp
@@ -63,6 +64,64 @@ class RandomProgram:
         return rng.choice(layers + self.names)
 
 
+class RandomComposition:
+    """A causal `net` of sequences `(..., seq, 4)`, in which the forms nest at random.
+
+    It may read a vector `goal`, a sequence `memory`, and the masks `keep` and `known`.
+    """
+
+    def __init__(self, seed):
+        self.rng, self.names = random.Random(seed), []
+        lines = [
+            "(define twice (lambda (b) (chain b b)))",
+            "(define scaled (layer scaled 4 4 (param by [4] #:fill 1) (* x (sigmoid by))))",
+        ]
+        for name in self.rng.sample(
+            ["step", "y0", "ys", "cell", "keys", "names", "seq", "sum2"], 2
+        ):
+            lines.append(f"(define {name} {self.block(1)})")
+            self.names.append(name)
+        last = self.rng.choice(["tanh", f"(outputs (a {self.block(1)}) (b identity))"])
+        first = "(conv 4 4 [2] #:causal)"
+        lines.append(f"(define net #:decode #:export (chain {first} {self.block(3)} {last}))")
+        self.source = "\n".join(lines)
+
+    def block(self, depth):
+        rng = self.rng
+        some = lambda *options: " ".join(o for o in options if rng.random() < 0.5)
+        if depth and rng.random() < 0.85:
+            a, b = self.block(depth - 1), self.block(depth - 1)
+            return rng.choice([
+                f"(chain {a} {b})",
+                f"(residual {a} {b})",
+                f"(residual {a})",
+                f"(sum {a} identity {b})",
+                f"(product {a} (chain {b} sigmoid))",
+                f"(chain (concat {a} {b} (input goal 3)) (mlp 11 [] 4))",
+                f"(let (skip {a}) (sum {b} (input skip)))",
+                f"(twice {a})",
+                f"(repeat 2 {a} tanh {some('#:scan', '#:remat')})",
+                f"(repeat 2 {a} {some('#:scan', '#:remat')})",
+            ])  # fmt: skip
+        return rng.choice([
+            "(mlp 4 [5] 4 #:bias)",
+            f"(attention 4 2 #:causal {some('#:rope', '#:kv-heads 1', '#:mask keep')})",
+            f"(attention 4 2 #:context memory #:context-dim 3 {some('#:mask known')})",
+            f"(conv 4 4 [3] #:causal {some('#:dilation 2', '#:groups 2', '#:bias')})",
+            f"(recur h 4 {some('#:mask keep')} (concat identity (input h)) (mlp 8 [] 4) tanh)",
+            f"(experts 4 3 {rng.choice('12')} {some('#:balance')} (mlp 4 [] 4) scaled)",
+            "(dropout 0.3)",
+            "(pos-embedding 9 4)",
+            "scaled",
+            *self.names,
+        ])  # fmt: skip
+
+
+@pytest.fixture
+def random_composition():
+    return RandomComposition
+
+
 @pytest.fixture(autouse=True)
 def quick_compilation():
     """These models are tiny, so optimising them takes far longer than running them."""
@@ -104,3 +163,56 @@ def compiling_mx():
     if not shutil.which("g++"):
         pytest.skip("mx.compile needs g++ on a CPU")
     return pytest.importorskip("mlx.core")
+
+
+@pytest.fixture
+def both(mx):
+    """A program's `net` on JAX and MLX at once. Calls give NumPy, and fail if the two differ."""
+    return lambda source: Both(jixp.compile_source(source), mx)
+
+
+class Both:
+    def __init__(self, program, mx):
+        self.program, self.mx = program, mx
+        self.jax, self.mlx = program.module(), program.module("mlx")
+        # Noise has none of the zeros and ones that would hide a missing bias or scale.
+        rng, shapes = np.random.default_rng(0), jax.eval_shape(self.jax.init_net, jax.random.key(0))
+        self.params = jax.tree.map(lambda a: rng.normal(0, 0.4, a.shape).astype("f4"), shapes)
+        assert sum(leaf.size for leaf in jax.tree.leaves(shapes)) == program.counts["net"]
+        drawn = self.mlx.init_net(mx.random.key(0))
+        assert jax.tree.map(np.shape, self.params) == jax.tree.map(lambda a: a.shape, drawn)
+
+    def to_mlx(self, tree):
+        return jax.tree.map(lambda leaf: self.mx.array(np.asarray(leaf)), tree)
+
+    def call(self, name, *arrays, **options):
+        ours = jax.tree.map(np.asarray, getattr(self.jax, name)(*arrays, **options))
+        self.assert_close(getattr(self.mlx, name)(*self.to_mlx(arrays), **options), ours)
+        return ours
+
+    def __call__(self, *arrays, **options):
+        return self.call("net", self.params, *arrays, **options)
+
+    def gradient(self, *arrays, **options):
+        """Of the sum of the squares of all that `net` returns."""
+        size = lambda out: sum((leaf * leaf).sum() for leaf in jax.tree.leaves(out))
+        ours = jax.jit(jax.grad(lambda p: size(self.jax.net(p, *arrays, **options))))(self.params)
+        in_mlx = self.mx.grad(lambda p: size(self.mlx.net(p, *self.to_mlx(arrays), **options)))
+        self.assert_close(in_mlx(self.to_mlx(self.params)), ours)
+        return ours
+
+    def raises(self, message, name, *arrays, **options):
+        for module, given in ((self.jax, arrays), (self.mlx, self.to_mlx(arrays))):
+            with pytest.raises(ValueError, match=message):
+                getattr(module, name)(*given, **options)
+
+    @staticmethod
+    def assert_close(actual, expected):
+        assert jax.tree.structure(actual) == jax.tree.structure(expected)
+        leaves = [np.asarray(leaf) for leaf in jax.tree.leaves(expected)]
+        largest = max(
+            (np.nanmax(np.abs(leaf, dtype=float), initial=0) for leaf in leaves), default=0
+        )
+        for got, wanted in zip(jax.tree.leaves(actual), leaves, strict=True):
+            assert got.shape == wanted.shape
+            np.testing.assert_allclose(np.asarray(got), wanted, rtol=0, atol=1e-4 * largest)

@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import jax
@@ -30,11 +31,19 @@ AWKWARD = f"""
 (define bare (chain (rmsnorm 4) (layernorm 4)))
 (define model (chain (mlp 4 [] 4) {LONG}2 {"模" * 24} A bare))"""
 
+SPATIAL = """(define net #:export (outputs
+  (a (groupnorm 4 2) relu2 (pool mean 2) (flatten image))
+  (b (repeat 2 #:scan (batchnorm 4) (dropout 0.5)) (patches 4 4 2) (pool last seq #:mask keep))
+  (c (input ids) (embedding 3 4 #:mask real) (recur h 4 #:reverse (sum identity (input h))))))"""
+
 
 @pytest.fixture
-def modules(random_program):
+def modules(random_program, random_composition):
     sources = [AWKWARD, "(define a (mlp 1 [] 1))", "(define a (rmsnorm 1 #:no-scale))"]
     sources += [random_program(seed).source for seed in range(40)]
+    sources += [random_composition(seed).source for seed in range(30)]
+    sources += [path.read_text("utf-8") for path in sorted(ROOT.glob("examples/jixp/*/*.jixp"))]
+    sources.append(SPATIAL)
     programs = [compile_source(source, f'"""\\\n{LONG}.jixp') for source in sources]
     return [program.python(target) for program in programs for target in ("jax", "mlx")]
 
@@ -54,7 +63,8 @@ def test_modules_import_their_framework_alone_and_hold_no_dead_function(modules)
         assert set(re.findall(r"^(?:import|from) (\w+)", text, re.M)) in ({"jax"}, {"mlx"})
         functions = re.findall(r"^def (\w+)", text, re.M)
         assert len(set(functions)) == len(functions)
-        assert all(len(re.findall(rf"\b{name}\b", text)) > 1 for name in functions)
+        words = Counter(re.findall(r"\w+", text))
+        assert all(words[name] > 1 for name in functions)
 
 
 def test_no_definition_can_hide_a_name_that_generated_code_needs(modules):

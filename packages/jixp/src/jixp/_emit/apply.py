@@ -13,10 +13,12 @@ from jixp._emit.custom import custom_body
 from jixp._emit.layers import Site
 from jixp._emit.layout import WIDTH, Nest, bracketed, collection, indented, nested
 from jixp._emit.writer import Writer, form, label
+from jixp._errors import display_width
 from jixp._model import Trait
 from jixp._names import python_name
 
 _DECODES_OTHERWISE = Trait.CACHED | Trait.POSITIONAL | Trait.EMBEDS | Trait.RANDOM | Trait.STATEFUL
+_OTHER_POSITIONS = Trait.RESHAPES | Trait.FETCHES
 
 
 class Apply:
@@ -173,10 +175,16 @@ class Apply:
 
     def _chain(self, chain: m.Chain, result: str, *, returns: bool) -> list[str]:
         lines, sites, names = self._sites(chain)
-        direct = returns and not self.carries(chain)
-        for i, (block, site, name) in enumerate(zip(chain.blocks, sites, names, strict=True)):
-            target = "return" if direct and i + 1 == len(chain.blocks) else result
-            lines += self._assign(target, name, block, site._replace(x=result if i else "x"))
+        steps = list(zip(chain.blocks, sites, names, strict=True))
+        steps = [step for step in steps if self._short(*step[:2]) != ["x"]] or steps[:1]
+        direct, x = returns and not self.carries(chain), "x"
+        for i, (block, site, name) in enumerate(steps):
+            last, site = i + 1 == len(steps), site._replace(x=x)
+            if not last and len(short := self._short(block, site) or []) == 1:
+                x = short[0]
+            else:
+                lines += self._assign("return" if direct and last else result, name, block, site)
+                x = result
         return lines + self._return(chain, result) * (returns and not direct)
 
     def _let(self, block: m.Let) -> list[str]:
@@ -204,26 +212,28 @@ class Apply:
 
     def _merged(self, block: m.Block, results: list[str]) -> list[str]:
         """The statements that join `results` as `block` does, and return that."""
-        lines, ys = [], self._local("ys")
-        varied = Trait.RESHAPES in block.traits or bool(block.inputs)
-        listed = Nest("_align(", results, ")") if varied else Nest("[", results, "]")
-        if isinstance(block, m.Concat):
-            joined = f"$np.concatenate({ys}, axis=-1)"
-            return [*nested(f"{ys} = ", listed), *self._return(block, joined)]
+        lines, y, ys = [], self._local("y"), self._local("ys")
         sign = "*" if isinstance(block, m.Product) else "+"
-        if varied or len(" + ".join(results)) > 60:
-            lines, results = nested(f"{ys} = ", listed), [f"{ys}[{i}]" for i in range(len(results))]
-        if len(results) > 6:
-            y = self._local("y")
-            lines += [f"{y} = {results[0]}", *(f"{y} = {y} {sign} {z}" for z in results[1:-1])]
-            results = [y, results[-1]]
-        return lines + self._return(block, f" {sign} ".join(results))
+        varied, listed = block.traits & _OTHER_POSITIONS, ", ".join(results)
+        if display_width(listed) <= 32:
+            lines += [f"{listed} = _align({listed})"] * bool(varied)
+            joined = f"$np.concatenate([{listed}], axis=-1)"
+            return lines + self._return(
+                block, joined if isinstance(block, m.Concat) else f" {sign} ".join(results)
+            )
+        lines += nested(
+            f"{ys} = ", Nest("_align(", results, ")") if varied else Nest("[", results, "]")
+        )
+        if isinstance(block, m.Concat):
+            return lines + self._return(block, f"$np.concatenate({ys}, axis=-1)")
+        lines += [f"x = {ys}[0]", f"for {y} in {ys}[1:]:", f"    x = x {sign} {y}"]
+        return lines + self._return(block, "x")
 
     def _residual(self, block: m.Residual) -> list[str]:
         body, y = block.body, self._local("y")
         if isinstance(body, m.Chain):
             lines = self._chain(body, y, returns=False)
-        elif self.carries(body) or Trait.RESHAPES in body.traits or body.inputs:
+        elif self.carries(body) or body.traits & _OTHER_POSITIONS:
             lines = self._assign(y, f'"{label(body)}"', body, self._own)
         else:
             call = self.call(body, self._own)
@@ -269,7 +279,9 @@ class Apply:
             options.append(f"policy={policy}")
         if Trait.TRAINS in block.traits and self._dialect.name == "jax":
             options.append(f"static_argnums={len(self.arguments(block.body)) - 1}")
-        return lines + bracketed(f"{layer} = $checkpoint(", [function, *options], ")")
+        return lines + bracketed(
+            self._dialect.spell(f"{layer} = $checkpoint("), [function, *options], ")"
+        )
 
     def _scan(self, block: m.Repeat, lines: list[str], layer: str) -> list[str]:
         step, keys = self._local("step"), self._local("keys")
@@ -280,7 +292,6 @@ class Apply:
         stacks = ", ".join([*slices[: 1 + pair], *[keys] * random])
         return [
             *lines,
-            *[""] * bool(lines),
             f"def {step}(x, {', '.join(slices)}):",
             *indented([*inner, *["return x, None"] * (not pair)]),
             "",

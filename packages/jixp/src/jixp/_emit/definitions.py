@@ -128,7 +128,7 @@ class Definitions:
 
 def _checked_embedding(block: m.Block) -> m.Embedding | None:
     """The embedding that starts `block`, if each output belongs to the position of one id."""
-    if block.inputs or block.traits & (Trait.RESHAPES | Trait.POOLS_BATCH):
+    if block.inputs or block.traits & (Trait.RESHAPES | Trait.CONSULTS | Trait.POOLS_BATCH):
         return None
     while isinstance(block, m.Chain | m.Reference):
         block = block.children[0]

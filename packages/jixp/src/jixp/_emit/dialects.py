@@ -84,7 +84,7 @@ DIALECTS = {
             "jit_with_flag": "mx.compile",
             "tree_map": "tree_map",
             "detach": "mx.stop_gradient",
-            "bernoulli": "mx.random.bernoulli(1 - rate, x.shape, key=key)",
+            "bernoulli": "mx.stop_gradient(mx.random.bernoulli(1 - rate, x.shape, key=key))",
             "gelu": "nn.gelu(x)",
             "relu": "nn.relu",
             "array": "mx.array",

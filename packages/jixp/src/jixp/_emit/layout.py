@@ -57,11 +57,11 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 
 def function(name: str, arguments: Sequence[str], body: Sequence[str], doc: str | None) -> str:
-    head = [f'"""{textwrap.shorten(doc, WIDTH - 10, placeholder=" ...")}"""'] if doc else []
-    if head and body[0].startswith("def "):
-        head.append("")
+    lines = [f'"""{textwrap.shorten(doc, WIDTH - 10, placeholder=" ...")}"""'] if doc else []
+    for line in body:
+        lines += [""] * (line.startswith("def ") and bool(lines)) + [line]
     signature = bracketed(f"def {name}(", arguments, "):", WIDTH)
-    return "\n".join([*signature, *indented([*head, *body])])
+    return "\n".join([*signature, *indented(lines)])
 
 
 def literal(value: float) -> str:

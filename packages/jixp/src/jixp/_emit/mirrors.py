@@ -94,7 +94,10 @@ class Names:
         if block not in self._functions:
             if isinstance(block, m.Repeat):
                 body = self._copies(block.body, block.prefix, block.first, block.count)
-                body.append('return {"*": copies}' if block.scan else "return copies")
+                if block.scan:
+                    body.append('return {"*": copies}')
+                else:
+                    body[-1] = body[-1].replace("copies =", "return", 1)
             elif isinstance(block, m.Experts):
                 router, experts = (f"{block.prefix}{part}." for part in parts(block))
                 body = self._copies(block.body, experts, 0, block.count)

@@ -78,6 +78,7 @@ def _collapsed(block: m.GlobalPool | m.Flatten, place: Place, bound: Bound) -> m
         place.mask(block.mask, bound)
     else:
         width = _product([*(axis.size for axis in shape.axes[-rank:]), width]) or m.UNKNOWN
+        shape = replace(shape, joined=None)
     return replace(shape, axes=shape.axes[:-rank], width=width)
 
 

@@ -58,6 +58,9 @@ class Place:
             return
         if width is not None and has == m.ANY:
             self._learn({n: replace(self._inputs[n], width=width) for n in self.shape.sources})
+        if width is not None and self.shape.joined and width > self.shape.joined[1]:
+            part, rest = self.shape.joined
+            self.other(part).need((), width - rest)
         if width == m.IDS and self.before:
             raise JixpError(
                 f"`{self.block.label}` takes token ids, so it is only valid at the start of a "
@@ -170,7 +173,12 @@ def merge(places: Sequence[Place], *, join: bool, widths: bool = True) -> m.Shap
             )
     shapes = [place.shape for place in places]
     width = min(shape.width for shape in shapes)
+    joined = None
     if join:
-        width = sum(shape.width for shape in shapes) if width > 0 else m.UNKNOWN
+        known = sum(shape.width for shape in shapes if shape.width > 0)
+        unknown = [shape for shape in shapes if shape.width <= 0]
+        width = m.UNKNOWN if unknown else known
+        joined = (unknown[0], known) if len(unknown) == 1 else None
     sources = frozenset[str]().union(*(shape.sources for shape in shapes))
-    return m.Shape(longest.shape.axes, width, sources, any(shape.single for shape in shapes))
+    single = any(shape.single for shape in shapes)
+    return m.Shape(longest.shape.axes, width, sources, single, joined=joined)

@@ -19,7 +19,11 @@ class Trait(enum.Flag):
     LOOKS_AHEAD = enum.auto()
     """Likewise, on later ones."""
     RESHAPES = enum.auto()
-    """The output's positions may not be the input's, or it reads others."""
+    """The output may not have the positions of the input."""
+    FETCHES = enum.auto()
+    """The output may have the positions of a named value."""
+    CONSULTS = enum.auto()
+    """Each position depends on all of another sequence."""
     CACHED = enum.auto()
     """In decoding, it keeps something of the earlier positions."""
     POSITIONAL = enum.auto()

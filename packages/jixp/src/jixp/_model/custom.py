@@ -55,7 +55,8 @@ class Custom(Block):
 
     @property
     def own_traits(self) -> Trait:
-        return MIXES | Trait.RESHAPES if len(self.takes) > 1 else Trait.NONE
+        fetches = Trait.FETCHES if self.reads else Trait.NONE
+        return fetches | MIXES | Trait.RESHAPES if len(self.takes) > 1 else fetches
 
     @property
     def own_inputs(self) -> tuple[str | None, ...]:

@@ -27,6 +27,7 @@ class Declaration(Block):
 @dataclass(frozen=True, eq=False)
 class Input(Block):
     kind = "input"
+    own_traits = Trait.FETCHES
     reads_x = False
     name: str
     sizes: Sizes

@@ -232,7 +232,7 @@ class Attention(Layer):
     @property
     def own_traits(self) -> Trait:
         if self.context:
-            return Trait.RESHAPES
+            return Trait.CONSULTS
         return Trait.LOOKS_BACK | (
             Trait.CACHED | Trait.POSITIONAL if self.causal else Trait.LOOKS_AHEAD
         )

@@ -64,6 +64,8 @@ class Shape:
     """Whether it is one position of a `recur` or one token of `experts`, so has no more axes."""
     outputs: tuple[tuple[str, "Shape"], ...] = ()
     """If there are any, it is a dict of these and no array."""
+    joined: "tuple[Shape, int] | None" = None
+    """Where an UNKNOWN width is that of an input plus a number: the input, and the number."""
 
     def __str__(self) -> str:
         if self.outputs:

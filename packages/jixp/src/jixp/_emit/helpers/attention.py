@@ -56,7 +56,9 @@ def _attend(q, k, v, visible=True):
 def _init_keys(shape, heads, width, dtype, masked=False):
     *batch, length = shape
     cache = {name: $np.zeros((*batch, heads, length, width), dtype) for name in "kv"}
-    return cache | ({"mask": $np.zeros((*batch, length, 1), $bool)} if masked else {})
+    if masked:
+        cache["mask"] = $np.zeros((*batch, length, 1), $bool)
+    return cache
 
 
 def _attend_cached(q, k, v, cache, position, mask=None):

@@ -11,8 +11,9 @@ def _align(*arrays):
         positions += x.shape[len(shared) : -1]
     aligned = []
     for x in arrays:
-        padded = x.reshape(*x.shape[:-1], *[1] * (len(positions) - x.ndim + 1), -1)
-        aligned.append($np.broadcast_to(padded, (*positions, x.shape[-1])))
+        while x.ndim <= len(positions):
+            x = x[..., None, :]
+        aligned.append($np.broadcast_to(x, (*positions, x.shape[-1])))
     return aligned
 
 

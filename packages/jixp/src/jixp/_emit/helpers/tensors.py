@@ -32,6 +32,8 @@ def _export(names, tree, index=()):
 def _import(left, names, like, depth=0):
     """A tree `like` a model's own, of tensors that it takes out of `left`."""
     match names, like:
+        case {}, _ if not names:
+            return like
         case _, {} if not like:
             return {}
         case {"*": each}, _:
