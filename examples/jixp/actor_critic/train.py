@@ -12,9 +12,9 @@ from common.bytelm import adam
 import jixp
 
 model = jixp.compile_file(Path(__file__).with_name("actor_critic.jixp")).module()
-DT, NEWTONS, CARTS, HORIZON, UPDATES = 0.02, 10.0, 128, 32, 600
+DT, NEWTONS, CARTS, HORIZON, UPDATES = 0.05, 5.0, 128, 16, 600
 LIMITS = jnp.array([2.0, 0.3, 4.0, 4.0])  # position, angle and their rates
-DISCOUNT, TRACE = 0.98, 0.9
+DISCOUNT, TRACE = 0.96, 0.9
 
 
 def advance(x, force):
@@ -70,7 +70,7 @@ def loss_of(params, x, key):
 @jax.jit
 def learn(params, moments, x, step):
     grads, x = jax.grad(loss_of, has_aux=True)(params, x, jax.random.key(step))
-    return *adam(params, moments, grads, step, 5e-3), x
+    return *adam(params, moments, grads, step, 5e-3 * (1 - step / (UPDATES + 2))), x
 
 
 @jax.jit
@@ -80,11 +80,11 @@ def upright(params):
     def step(x, _):
         return advance(x, NEWTONS * agent(params, x)["mean"]), fallen(x)
 
-    return 1 - jax.lax.scan(step, starts(jax.random.key(0)), length=500)[1].any(axis=0).mean()
+    return 1 - jax.lax.scan(step, starts(jax.random.key(0)), length=200)[1].any(axis=0).mean()
 
 
-def train():
-    params, x = jax.jit(model.init_agent)(jax.random.key(0)), starts(jax.random.key(1))
+def train(seed=1):
+    params, x = jax.jit(model.init_agent)(jax.random.key(seed)), starts(jax.random.key(0))
     moments = (jax.tree.map(jnp.zeros_like, params),) * 2
     for step in range(UPDATES + 1):
         if step % 200 == 0:

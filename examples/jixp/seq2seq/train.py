@@ -13,7 +13,7 @@ from common.bytelm import adam
 import jixp
 
 model = jixp.compile_file(Path(__file__).with_name("seq2seq.jixp")).module()
-START, END, DIGITS, STEPS = 10, 11, 6, 500
+START, END, DIGITS, STEPS = 10, 11, 6, 250
 
 
 def examples(rng, count):
@@ -57,7 +57,7 @@ if __name__ == "__main__":
     moments = (jax.tree.map(np.zeros_like, params),) * 2
     for step in range(1, STEPS + 1):
         params, moments, loss = learn(params, moments, examples(rng, 32), step)
-        if step % 100 == 0:
+        if step % 50 == 0:
             print(f"step {step:4}  loss {loss:.3f}", flush=True)
     source, keep, answer = examples(rng, 500)
     print(f"reversed {(reverse(params, source, keep) == answer).all(axis=1).mean():.1%} of 500")

@@ -109,7 +109,10 @@ function Explorer({ summary, model, view, setView }: ExplorerProps) {
             onClickCapture={() => setPinned(true)}
             onKeyUp={() => setPinned(true)}
           >
-            <View {...{ root, selected, select, open, toggle }} />
+            <View
+              {...{ root, selected, select, open, toggle }}
+              inputs={model.inputs && Object.keys(model.inputs)}
+            />
           </div>
         </div>
         <Details summary={summary} root={root} item={selected} pinned={pinned} />

@@ -25,10 +25,13 @@ export function Details({ summary, root, item, pinned }: Props) {
   ];
   const facts: Row[] = [
     ["width", shape(block)],
+    ...(block.shape ? [["output", block.shape] satisfies Row] : []),
+    ...(block.prefix ? [["stored as", block.prefix] satisfies Row] : []),
     ...(item.repeated ? counts : [["parameters", exact(item.total)] satisfies Row]),
     ["share", percent(item.share)],
   ];
   const settings = Object.entries({ ...block.arguments, ...block.options });
+  const declared = Object.entries(block.parameters ?? {});
   const dims = Object.entries(summary.dims);
 
   return (
@@ -46,6 +49,7 @@ export function Details({ summary, root, item, pinned }: Props) {
         </p>
         <Table rows={facts} />
         {settings.length > 0 && <Table rows={settings.map(([name, v]) => [name, setting(v)])} />}
+        {declared.length > 0 && <Table rows={declared.map(([name, v]) => [name, setting(v)])} />}
         {block.kind === "tied-head" && (
           <p className="text-muted mt-3 text-xs">Multiplies by the embedding's own table.</p>
         )}
@@ -76,8 +80,8 @@ export function Details({ summary, root, item, pinned }: Props) {
 function Table({ rows }: { rows: Row[] }) {
   return (
     <dl className="border-rule mt-3 flex flex-col gap-y-1 border-t pt-3 text-[13px]">
-      {rows.map(([name, value]) => (
-        <div key={name} className="flex justify-between gap-x-2 wrap-anywhere">
+      {rows.map(([name, value], i) => (
+        <div key={i} className="flex justify-between gap-x-2 wrap-anywhere">
           <dt className="text-muted">{name}</dt>
           <dd className="text-right font-mono">{value}</dd>
         </div>

@@ -1,20 +1,27 @@
-import { Fragment, type KeyboardEvent } from "react";
+import type { KeyboardEvent } from "react";
 import { dims, tally } from "./format";
-import type { Item, ViewProps } from "./model";
+import { BRANCHING, type Item, type ViewProps } from "./model";
 import { Chevron, onKeys, Tags } from "./parts";
 
 type Props = ViewProps & { item: Item };
 
 const COLUMN = "flex flex-col items-center";
 
+const SIGNS: Record<string, string> = { sum: "+", product: "×", concat: "‖" };
+
 export function Flow(props: ViewProps) {
-  const { block } = props.root;
+  const { root, inputs } = props;
+  const wide = (n: number | null) => (n ? `, ${n} wide` : "");
+  const input = root.block.in === null ? "token ids" : `input${wide(root.block.in)}`;
+  const output = root.block.shape?.startsWith("{")
+    ? "named outputs"
+    : `output${wide(root.block.out)}`;
   return (
     <div className={`${COLUMN} mx-auto w-max px-2 py-6 sm:px-6`} onKeyDown={moveFocus}>
-      <Terminal text={block.in === null ? "token ids" : `input, ${block.in} wide`} />
-      <Sequence {...props} item={props.root} />
+      <Terminal text={inputs ? `inputs: ${inputs.join(", ")}` : input} />
+      <Sequence {...props} item={root} />
       <Wire arrow />
-      <Terminal text={`output, ${block.out} wide`} />
+      <Terminal text={output} />
     </div>
   );
 }
@@ -29,35 +36,117 @@ function moveFocus(event: KeyboardEvent<HTMLElement>) {
 }
 
 function Sequence(props: Props) {
-  return props.item.children.map((item) => (
-    <Fragment key={item.id}>
-      {item.children.length === 0 ? (
-        <Layer {...props} item={item} />
-      ) : item.block.kind === "residual" ? (
-        <Residual {...props} item={item} />
-      ) : (
-        <Group {...props} item={item} />
-      )}
-    </Fragment>
+  return props.item.children.map((item) => <Step key={item.id} {...props} item={item} />);
+}
+
+function Step(props: Props) {
+  const { children, block } = props.item;
+  if (children.length === 0) return <Layer {...props} />;
+  return block.kind === "residual" ? <Residual {...props} /> : <Group {...props} />;
+}
+
+/** What an open group shows. */
+function Contents(props: Props) {
+  const { kind, arguments: settings } = props.item.block;
+  const [first, ...rest] = props.item.children.map((item) => (
+    <Step key={item.id} {...props} item={item} />
   ));
+  if (BRANCHING.has(kind)) return <Branches {...props} />;
+  if (kind === "experts") {
+    return (
+      <>
+        {first}
+        <Wire />
+        <div
+          data-experts
+          className={`${COLUMN} border-accent bg-card stacked rounded-2xl border px-2 sm:px-4`}
+        >
+          {rest}
+          <Wire />
+        </div>
+        <Wire arrow />
+        <Merge
+          sign="Σ"
+          label={`the weighted sum of ${settings.top} of ${settings.count} experts`}
+        />
+      </>
+    );
+  }
+  if (kind === "let") {
+    return (
+      <>
+        {first}
+        <Wire arrow />
+        <Terminal text={`kept as ${settings.name}`} />
+        <span className="h-4" />
+        <Terminal text="the input again" />
+        {rest}
+      </>
+    );
+  }
+  return [first, ...rest];
+}
+
+/** Columns side by side, between a wire that forks and one that joins them. */
+function Branches(props: Props) {
+  const { children, block } = props.item;
+  const sign = SIGNS[block.kind];
+  const rail = (i: number) => (
+    <span aria-hidden className="grid h-[1.5px] w-full grid-cols-2">
+      <span className={i > 0 ? "bg-wire" : ""} />
+      <span className={i < children.length - 1 ? "bg-wire" : ""} />
+    </span>
+  );
+  return (
+    <>
+      <Wire />
+      <div className="grid auto-cols-fr grid-flow-col">
+        {children.map((item, i) => (
+          <div key={item.id} data-branch className={COLUMN}>
+            {rail(i)}
+            <div className={`${COLUMN} flex-1 px-1.5`}>
+              <Step {...props} item={item} />
+              <span aria-hidden className="bg-wire min-h-4 w-[1.5px] flex-1" />
+              {item.output && <Terminal text={item.output} />}
+            </div>
+            {sign && rail(i)}
+          </div>
+        ))}
+      </div>
+      {sign && <Wire arrow />}
+      {sign && <Merge sign={sign} label={`the ${block.kind} of the branches`} />}
+    </>
+  );
+}
+
+function Merge({ sign, label }: { sign: string; label: string }) {
+  return (
+    <span
+      role="img"
+      aria-label={label}
+      className="border-muted text-muted bg-card grid size-6 place-items-center rounded-full border-[1.5px] leading-none"
+    >
+      {sign}
+    </span>
+  );
 }
 
 function Layer({ item, selected, select }: Props) {
   return (
     <>
-      <Wire arrow width={item.block.in} />
+      <Wire arrow width={item.block.in || null} />
       <button
         data-family={item.family}
         aria-current={item === selected}
         onFocus={() => select(item)}
         onClick={() => select(item)}
-        className="tinted w-56 min-w-min rounded-lg sm:w-80 px-3 py-1.5 text-left"
+        className="tinted w-56 min-w-min rounded-lg sm:w-80 in-data-branch:w-40! px-3 py-1.5 text-left"
       >
         <span className="flex flex-wrap items-baseline gap-x-2">
           <span className="font-medium whitespace-nowrap">{item.label}</span>
           <span className="text-muted font-mono text-xs">{dims(item)}</span>
           <span className="ml-auto font-mono text-xs whitespace-nowrap">
-            {item.block.kind === "tied-head" ? "shared" : tally(item)}
+            {item.block.kind === "tied-head" ? "shared" : item.total > 0 && tally(item)}
           </span>
         </span>
         <span className="my-0.5 flex flex-wrap gap-1 empty:hidden">
@@ -108,7 +197,7 @@ function Residual(props: Props) {
 
 function Group(props: Props) {
   const { item, selected, select, open, toggle } = props;
-  const [expanded, repeat] = [open.has(item.id), item.block.kind === "repeat"];
+  const [expanded, repeat] = [open.has(item.id), ["repeat", "recur"].includes(item.block.kind)];
   const border = repeat ? "border-accent border-[1.5px] border-dashed" : "border-rule border";
   return (
     <>
@@ -116,7 +205,7 @@ function Group(props: Props) {
       <div
         data-group={item.block.kind}
         data-family={item.family}
-        className={`${COLUMN} ${border} min-w-56 rounded-2xl sm:min-w-80 ${repeat ? "bg-accent/4" : "bg-card"}`}
+        className={`${COLUMN} ${border} min-w-56 rounded-2xl sm:min-w-80 in-data-branch:min-w-40! ${repeat ? "bg-accent/4" : "bg-card"}`}
       >
         {/* An open heading keeps to the left of the wire, which runs on past it. */}
         <div className={`grid w-full ${expanded ? "grid-cols-[1fr_1.5px_1fr]" : ""}`}>
@@ -145,7 +234,7 @@ function Group(props: Props) {
         </div>
         {expanded && (
           <div className={`${COLUMN} px-2 sm:px-5`}>
-            <Sequence {...props} />
+            <Contents {...props} />
             <Wire />
           </div>
         )}

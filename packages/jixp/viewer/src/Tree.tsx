@@ -57,6 +57,9 @@ export function Tree({ root, selected, select, open, toggle }: ViewProps) {
                   {branch ? <Chevron open={expanded} fold={flip} /> : <Dot />}
                 </span>
                 <span className="flex flex-wrap items-center gap-x-1.5 gap-y-0.5 py-1">
+                  {item.output && (
+                    <span className="text-accent font-mono text-xs">{item.output}:</span>
+                  )}
                   <span
                     className={`whitespace-nowrap ${item.block.name ? "font-semibold" : "font-medium"}`}
                   >

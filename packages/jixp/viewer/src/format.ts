@@ -23,7 +23,10 @@ export function bytes(n: number): string {
 /** An item's parameters. In or of a repeat, the words say that they are those of every copy. */
 export const tally = (item: Item) => compact(item.total) + (item.repeated ? " in all" : "");
 
-export const shape = (block: Block) => `${block.in ?? "ids"} → ${block.out}`;
+const width = (n: number | null) => (n === null ? "ids" : n || "any");
+
+export const shape = (block: Block) =>
+  `${width(block.in)} → ${block.shape?.startsWith("{") ? "named" : width(block.out)}`;
 
 export function setting(value: Setting): string {
   if (Array.isArray(value)) return `[${value.join(" ")}]`;
@@ -32,12 +35,20 @@ export function setting(value: Setting): string {
 }
 
 /** The positional arguments, as the source would have them. */
-export const dims = ({ block, count }: Item) =>
-  block.kind === "repeat" ? `×${count}` : Object.values(block.arguments).map(setting).join(" ");
+export function dims({ block }: Item): string {
+  if (block.kind === "repeat" || block.kind === "experts") return `×${block.arguments.count}`;
+  if (block.kind === "outputs") return "";
+  const values = Object.values(block.arguments).filter((value) => value !== block.label);
+  return values.map(setting).join(" ");
+}
+
+const NAME_FIRST = new Set(["stride", "padding", "dilation", "over", "mask", "context"]);
 
 /** The options worth a glance; the details panel has them all. */
 export const tags = (block: Block) =>
   Object.entries(block.options).flatMap(([name, value]) => {
     if (value === false || name === "eps" || name === "rope-theta") return [];
+    if (name === "momentum" || name === "from") return [];
+    if (NAME_FIRST.has(name)) return `${name} ${setting(value)}`;
     return value === true ? name : name === "activation" ? String(value) : `${value} ${name}`;
   });

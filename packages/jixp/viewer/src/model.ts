@@ -1,15 +1,23 @@
 /** The summary that `jixp compile --json` writes, and the tree that the views draw from it. */
 
-export type Setting = number | string | boolean | number[];
+export type Setting = number | string | boolean | (number | string)[];
 
 export interface Block {
   kind: string;
   /** The definition that a reference names. */
   name?: string;
+  /** The function, layer or activation that the source calls it by. */
+  label?: string;
+  /** What a checkpoint's names for its tensors start with. */
+  prefix?: string;
+  /** Those that a layer of the user's declares. */
+  parameters?: Record<string, number[]>;
+  /** Its whole output, where the width does not tell it. */
+  shape?: string;
   line: number;
-  /** Null for token ids. */
+  /** Null for token ids, and 0 where the source leaves the width open. */
   in: number | null;
-  out: number;
+  out: number | null;
   params: number;
   arguments: Record<string, Setting>;
   options: Record<string, Setting>;
@@ -21,6 +29,8 @@ export interface Model {
   function: string;
   params: number;
   max_seq: number | null;
+  /** Shapes by name, if it has named inputs. */
+  inputs?: Record<string, string>;
   block: Block;
 }
 
@@ -30,7 +40,7 @@ export interface Summary {
   models: Model[];
 }
 
-export type Family = "attention" | "dense" | "embedding" | "norm" | "structure";
+export type Family = "attention" | "conv" | "custom" | "dense" | "embedding" | "norm" | "structure";
 
 const FAMILIES: Record<string, Family> = {
   attention: "attention",
@@ -41,7 +51,23 @@ const FAMILIES: Record<string, Family> = {
   "tied-head": "embedding",
   layernorm: "norm",
   rmsnorm: "norm",
+  groupnorm: "norm",
+  batchnorm: "norm",
+  conv: "conv",
+  patches: "conv",
+  router: "attention",
+  layer: "custom",
 };
+
+/** The forms whose children all get the same input. */
+export const BRANCHING = new Set(["sum", "product", "concat", "outputs"]);
+
+/** The router of `experts` has parameters and no form of its own in the source. */
+function routerOf({ line, arguments: { dim, count, top } }: Block): Block {
+  const [width, experts] = [Number(dim), Number(count)];
+  const settings = { arguments: {}, options: { [`of ${experts}`]: `top ${top}` }, children: [] };
+  return { kind: "router", line, in: width, out: experts, params: width * experts, ...settings };
+}
 
 export const familyOf = (kind: string): Family => FAMILIES[kind] ?? "structure";
 
@@ -59,14 +85,17 @@ export class Item {
   static of(summary: Summary, model: Model): Item {
     const definitions = new Map(summary.models.map(({ name, block }) => [name, block]));
     const { block, name } = model;
-    const reference = { ...block, kind: "reference", name, arguments: {}, options: {} };
-    return new Item({ ...reference, children: [] }, null, definitions, "0");
+    const { line, in: input, out, params, shape } = block;
+    const reference = { kind: "reference", name, line, in: input, out, params, shape };
+    const settings = { arguments: {}, options: {}, children: [] };
+    return new Item({ ...reference, ...settings }, null, definitions, "0");
   }
 
   get children(): Item[] {
     const named = this.block.name === undefined ? undefined : this.definitions.get(this.block.name);
     const blocks = !named ? this.block.children : named.kind === "chain" ? named.children : [named];
-    return (this.#children ??= blocks.map(
+    const router = this.block.kind === "experts" ? [routerOf(this.block)] : [];
+    return (this.#children ??= [...router, ...blocks].map(
       (block, i) => new Item(block, this, this.definitions, `${this.id}.${i}`),
     ));
   }
@@ -77,7 +106,7 @@ export class Item {
   }
 
   get label(): string {
-    return this.block.name ?? this.block.kind;
+    return this.block.name ?? this.block.label ?? this.block.kind;
   }
 
   get family(): Family {
@@ -89,9 +118,22 @@ export class Item {
     return this.block.kind === "repeat" ? Number(this.block.arguments.count) : 1;
   }
 
-  /** How many copies of this block the enclosing repeats make. */
+  /** How many copies of this block its parent holds. */
+  get multiple(): number {
+    const { kind, arguments: settings } = this.parent?.block ?? {};
+    const copied = kind === "repeat" || (kind === "experts" && this.block.kind !== "router");
+    return copied ? Number(settings!.count) : 1;
+  }
+
+  /** How many copies of this block the enclosing repeats and experts make. */
   get copies(): number {
-    return this.parent ? this.parent.copies * this.parent.count : 1;
+    return this.parent ? this.parent.copies * this.multiple : 1;
+  }
+
+  /** The name that this block's output has among its parent's. */
+  get output(): string | undefined {
+    const names = this.parent?.block.kind === "outputs" && this.parent.block.arguments.names;
+    return names ? String((names as string[])[this.parent!.children.indexOf(this)]) : undefined;
   }
 
   /** How many equal parts `total` adds up: those copies, times its own if it is a repeat. */
@@ -131,7 +173,7 @@ export function byKind(item: Item, known = new Map<Block, Map<string, number>>()
   totals = new Map(item.children.length ? [] : [[item.block.kind, item.block.params]]);
   for (const child of item.children) {
     for (const [kind, params] of byKind(child, known)) {
-      totals.set(kind, (totals.get(kind) ?? 0) + params * item.count);
+      totals.set(kind, (totals.get(kind) ?? 0) + params * child.multiple);
     }
   }
   known.set(item.block, totals);
@@ -141,6 +183,8 @@ export function byKind(item: Item, known = new Map<Block, Map<string, number>>()
 /** What the three views share. */
 export interface ViewProps {
   root: Item;
+  /** The names of the model's inputs, if it has named ones. */
+  inputs?: string[];
   selected: Item;
   select: (item: Item) => void;
   open: Set<string>;

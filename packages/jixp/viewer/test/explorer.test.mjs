@@ -98,6 +98,76 @@ test("the flow draws residuals as skips into a merge, and repeat as a dashed box
   assert.equal(await page.locator("[data-skip]").count(), 0);
 });
 
+test("the flow draws branches side by side, from a fork to their merge", async (t) => {
+  const source = `(define net (chain (sum (conv 3 8 3) (chain (conv 3 8 1) relu))
+    (product identity sigmoid) (concat identity tanh)))`;
+  const page = await open(t, "branches", source);
+  await show(page, "Flow");
+  for (const kind of ["sum", "product", "concat"]) {
+    const group = page.locator(`[data-group=${kind}]`);
+    const branches = await group.locator("[data-branch]").all();
+    const [left, right] = await Promise.all(branches.map((branch) => branch.boundingBox()));
+    const merge = await group.getByLabel(`the ${kind} of the branches`).boundingBox();
+    assert.equal(branches.length, 2);
+    assert.ok(left.y === right.y && left.x + left.width <= right.x + 0.5);
+    assert.ok(merge.y > left.y + left.height);
+    assert.ok(Math.abs(merge.x + merge.width / 2 - right.x) < 2);
+  }
+  await page.getByRole("button", { name: "conv 3 8 [3 3]" }).click();
+  const details = await page.getByLabel("Selected block").innerText();
+  assert.match(details, /\(\.\.\., height, width, 8\).*216/s);
+});
+
+test("named outputs and a layer of one's own show their names", async (t) => {
+  const page = await open(t, "actor_critic");
+  await row(page, "log-std").click();
+  await row(page, "constant").click();
+  assert.match(await page.getByLabel("Selected block").innerText(), /value\s+\[1\]/);
+  assert.match(await page.getByLabel("Parameters by kind").innerText(), /layer\s+1$/);
+  await show(page, "Flow");
+  const ends = await page.locator("[data-branch]").allInnerTexts();
+  assert.deepEqual(
+    ends.map((text) => text.trim().split("\n").at(-1)),
+    ["mean", "log_std", "value"],
+  );
+});
+
+test("experts are a router above a pile of copies, and are counted as such", async (t) => {
+  const page = await open(t, "moe");
+  const [router, experts] = [2 * 64 * 8, 2 * 8 * 3 * 64 * 128];
+  const rows = (await page.getByRole("treeitem").allInnerTexts()).join("|");
+  assert.match(rows, /experts\s+×8[^|]*394,240[^|]*\|router\s+top 2 of 8[^|]*1,024/);
+  assert.match(rows, /swiglu[^|]*393,216\s+in all 16,/);
+  assert.match(await page.getByLabel("Parameters by kind").innerText(), /swiglu\s+393K/);
+
+  await show(page, "Flow");
+  const box = (locator) => locator.boundingBox();
+  const gate = await box(page.getByRole("button", { name: "router" }));
+  const pile = await box(page.locator("[data-experts]", { hasText: "swiglu" }));
+  const merge = await box(page.getByLabel("the weighted sum of 2 of 8 experts"));
+  assert.ok(gate.y + gate.height < pile.y && pile.y + pile.height < merge.y);
+
+  await show(page, "Icicle");
+  const width = async (name) => (await box(cell(page, name))).width;
+  const share = (await width("experts")) / (await width("moe"));
+  assert.ok(Math.abs(share - (router + experts) / 451904) < 0.005);
+});
+
+for (const name of ["resnet", "vit", "moe", "gru", "actor_critic", "seq2seq"]) {
+  test(`every view draws ${name}`, async (t) => {
+    const page = await open(t, name);
+    for (const view of ["Tree", "Flow", "Icicle"]) {
+      await show(page, view);
+      assert.doesNotMatch(await page.locator("main").innerText(), /NaN|undefined|null/);
+      assert.equal(await page.evaluate(() => document.documentElement.scrollWidth), 1280);
+      if (process.env.SCREENSHOTS) {
+        const path = join(process.env.SCREENSHOTS, `${name}-${view}.png`);
+        await page.screenshot({ path, fullPage: true });
+      }
+    }
+  });
+}
+
 test("in the icicle, width is share of the parameters", async (t) => {
   const page = await open(t, "gpt2");
   await show(page, "Icicle");
