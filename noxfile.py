@@ -182,10 +182,10 @@ def mcp(session: nox.Session, age: str) -> None:
 
 @nox.session
 def jixp_pretrained(session: nox.Session) -> None:
-    """GPT-2 and SmolLM2 in jixp against transformers. Installs PyTorch; downloads the weights."""
+    """Published models in jixp against transformers. Installs PyTorch; downloads the weights."""
     session.install(
         *("-e", "packages/jixp", "jax>=0.11,<0.13", "mlx[cpu]", "pytest", "pytest-xdist"),
-        *("huggingface-hub", "safetensors", "tokenizers<1", "torch", "transformers"),
+        *("huggingface-hub", "pillow", "safetensors", "tokenizers<1", "torch", "transformers"),
     )
     session.run(
         "pytest", "-n0", "-s", "packages/jixp/integration/check_pretrained.py", *session.posargs

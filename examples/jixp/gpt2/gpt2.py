@@ -1,4 +1,4 @@
-# Written by jixp, checksum 559c00d948cf9935.
+# Written by jixp, checksum fa779899aed15a5c.
 """Compiled from gpt2.jixp. Edit that file, not this one."""
 
 import jax
@@ -21,7 +21,7 @@ def _check_mask(mask, shape):
     if mask.shape != shape or jnp.issubdtype(mask.dtype, jnp.floating):
         got = f"{mask.dtype} of shape {mask.shape}"
         raise ValueError(f"expected a boolean mask of shape {shape}, got {got}")
-    return mask != 0
+    return jax.lax.stop_gradient(mask != 0)
 
 
 def _check_params(params, init):
@@ -30,11 +30,11 @@ def _check_params(params, init):
 
 
 def _check_layout(params, expected, path):
-    match params, expected:
-        case [*got], [*wanted] if len(got) == len(wanted):
+    match expected, params:
+        case [*wanted], [*got] if len(got) == len(wanted):
             for i in range(len(wanted)):
                 _check_layout(got[i], wanted[i], f"{path}[{i}]")
-        case {**got}, {**wanted} if got.keys() == wanted.keys():
+        case {**wanted}, {**got} if got.keys() == wanted.keys():
             for name in wanted:
                 _check_layout(got[name], wanted[name], f"{path}[{name!r}]")
         case _ if _describe(params) != _describe(expected):
@@ -44,8 +44,8 @@ def _check_layout(params, expected, path):
 
 def _describe(params):
     match params:
-        case [*items]:
-            return f"a list of {len(items)} items"
+        case [*_] if params.__class__.__module__ != "numpy":
+            return f"a list of {len(params)} items"
         case {} | None:
             return f"a dict of {[*(params or ())]}"
     sizes = " x ".join(f"{size}" for size in params.shape)

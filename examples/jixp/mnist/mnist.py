@@ -1,4 +1,4 @@
-# Written by jixp, checksum 4ec4ee6d628412c4.
+# Written by jixp, checksum 5d7ad85e1f24ffa2.
 """Compiled from mnist.jixp. Edit that file, not this one."""
 
 import jax
@@ -21,11 +21,11 @@ def _check_params(params, init):
 
 
 def _check_layout(params, expected, path):
-    match params, expected:
-        case [*got], [*wanted] if len(got) == len(wanted):
+    match expected, params:
+        case [*wanted], [*got] if len(got) == len(wanted):
             for i in range(len(wanted)):
                 _check_layout(got[i], wanted[i], f"{path}[{i}]")
-        case {**got}, {**wanted} if got.keys() == wanted.keys():
+        case {**wanted}, {**got} if got.keys() == wanted.keys():
             for name in wanted:
                 _check_layout(got[name], wanted[name], f"{path}[{name!r}]")
         case _ if _describe(params) != _describe(expected):
@@ -35,8 +35,8 @@ def _check_layout(params, expected, path):
 
 def _describe(params):
     match params:
-        case [*items]:
-            return f"a list of {len(items)} items"
+        case [*_] if params.__class__.__module__ != "numpy":
+            return f"a list of {len(params)} items"
         case {} | None:
             return f"a dict of {[*(params or ())]}"
     sizes = " x ".join(f"{size}" for size in params.shape)

@@ -1,4 +1,4 @@
-# Written by jixp, checksum 5bd68e0cf9f86ca7.
+# Written by jixp, checksum 0dacdb0b00d47741.
 """Compiled from smollm2.jixp. Edit that file, not this one."""
 
 import jax
@@ -30,7 +30,7 @@ def _check_mask(mask, shape):
     if mask.shape != shape or jnp.issubdtype(mask.dtype, jnp.floating):
         got = f"{mask.dtype} of shape {mask.shape}"
         raise ValueError(f"expected a boolean mask of shape {shape}, got {got}")
-    return mask != 0
+    return jax.lax.stop_gradient(mask != 0)
 
 
 def _check_params(params, init):
@@ -39,11 +39,11 @@ def _check_params(params, init):
 
 
 def _check_layout(params, expected, path):
-    match params, expected:
-        case [*got], [*wanted] if len(got) == len(wanted):
+    match expected, params:
+        case [*wanted], [*got] if len(got) == len(wanted):
             for i in range(len(wanted)):
                 _check_layout(got[i], wanted[i], f"{path}[{i}]")
-        case {**got}, {**wanted} if got.keys() == wanted.keys():
+        case {**wanted}, {**got} if got.keys() == wanted.keys():
             for name in wanted:
                 _check_layout(got[name], wanted[name], f"{path}[{name!r}]")
         case _ if _describe(params) != _describe(expected):
@@ -53,8 +53,8 @@ def _check_layout(params, expected, path):
 
 def _describe(params):
     match params:
-        case [*items]:
-            return f"a list of {len(items)} items"
+        case [*_] if params.__class__.__module__ != "numpy":
+            return f"a list of {len(params)} items"
         case {} | None:
             return f"a dict of {[*(params or ())]}"
     sizes = " x ".join(f"{size}" for size in params.shape)
@@ -290,6 +290,8 @@ def _export(names, tree, index=()):
 def _import(left, names, like, depth=0):
     """A tree `like` a model's own, of tensors that it takes out of `left`."""
     match names, like:
+        case {}, _ if not names:
+            return like
         case _, {} if not like:
             return {}
         case {"*": each}, _:

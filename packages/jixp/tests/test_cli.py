@@ -184,6 +184,18 @@ def test_check_counts_gpt2_without_allocating_it(command, options):
     }
 
 
+def test_check_counts_convolutions_and_names_inputs_and_outputs(command):
+    Path("f").write_text("""(define f (outputs
+        (a (conv 4 6 3 #:stride 2 #:groups 2) (batchnorm 6))
+        (b (input goal 5) (mlp 5 [] 2))))""")
+    (model,) = json.loads(command("check", "f", "--json", "--image", 9)[1])["models"]
+    assert model["input"] == {"x": [1, 9, 9, 4], "goal": [1, 5]}
+    assert model["output"] == {"a": [1, 5, 5, 6], "b": [1, 2]}
+    assert model["flops"] == 2 * (5 * 5 * 6 * 3 * 3 * 2 + 5 * 2)
+    Path("f").write_text("(define f (patches 1 2 4))")
+    assert "choose sizes with" in command("check", "f", "--image", 9)[2]
+
+
 def test_check_handles_a_model_larger_than_any_memory(command):
     Path("f").write_text("(define f (repeat 1000 #:scan (repeat 1000 #:scan (mlp 5000 [] 5000))))")
     out = command("check", "f")[1]

@@ -51,7 +51,16 @@ def test_committed_modules_are_current(name):
     assert source.with_suffix(".py").read_text("utf-8") == jixp.compile_file(source).python()
 
 
-@pytest.mark.parametrize(("name", "count"), [("gpt2", 124_439_808), ("smollm2", 134_515_008)])
+@pytest.mark.parametrize("source", sorted(EXAMPLES.glob("*/*.jixp")), ids=lambda path: path.stem)
+def test_each_model_is_at_most_thirty_lines(source):
+    assert len(source.read_text("utf-8").splitlines()) <= 30
+    assert jixp.compile_file(source).counts
+
+
+@pytest.mark.parametrize(
+    ("name", "count"),
+    [("gpt2", 124_439_808), ("smollm2", 134_515_008), ("resnet", 25_557_032), ("vit", 86_567_656)],
+)
 def test_the_real_models_have_their_published_sizes(name, count):
     assert jixp.compile_file(EXAMPLES / name / f"{name}.jixp").counts[name] == count
 
@@ -80,7 +89,7 @@ def test_mnist_learns_from_a_folder_a_download_and_the_cache(train, tmp_path, ur
         train("mnist", "--data", tmp_path)
 
 
-@pytest.mark.parametrize("name", ["lm", "gpt"])
+@pytest.mark.parametrize("name", ["lm", "gpt", "moe", "gru"])
 @pytest.mark.slow
 def test_language_models_learn_a_text(train, tmp_path, url, name):
     (tmp_path / "text").write_text("a robot arm\n" * 100)
@@ -90,6 +99,11 @@ def test_language_models_learn_a_text(train, tmp_path, url, name):
     assert losses[0] > 4
     assert losses[-1] < 1
     assert "robot" in out
+
+
+@pytest.mark.slow
+def test_the_encoder_and_decoder_learn_to_reverse(train):
+    assert float(re.search(r"reversed ([\d.]+)%", train("seq2seq"))[1]) > 95
 
 
 def test_missing_or_short_data_is_a_clear_error(train, tmp_path):

@@ -82,7 +82,7 @@ function Table({ rows }: { rows: Row[] }) {
     <dl className="border-rule mt-3 flex flex-col gap-y-1 border-t pt-3 text-[13px]">
       {rows.map(([name, value], i) => (
         <div key={i} className="flex justify-between gap-x-2 wrap-anywhere">
-          <dt className="text-muted">{name}</dt>
+          <dt className="text-muted max-w-2/3 shrink-0">{name}</dt>
           <dd className="text-right font-mono">{value}</dd>
         </div>
       ))}

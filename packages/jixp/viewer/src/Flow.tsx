@@ -1,5 +1,5 @@
 import type { KeyboardEvent } from "react";
-import { dims, tally } from "./format";
+import { dims, endsInNames, tally } from "./format";
 import { BRANCHING, type Item, type ViewProps } from "./model";
 import { Chevron, onKeys, Tags } from "./parts";
 
@@ -13,15 +13,16 @@ export function Flow(props: ViewProps) {
   const { root, inputs } = props;
   const wide = (n: number | null) => (n ? `, ${n} wide` : "");
   const input = root.block.in === null ? "token ids" : `input${wide(root.block.in)}`;
-  const output = root.block.shape?.startsWith("{")
-    ? "named outputs"
-    : `output${wide(root.block.out)}`;
   return (
     <div className={`${COLUMN} mx-auto w-max px-2 py-6 sm:px-6`} onKeyDown={moveFocus}>
       <Terminal text={inputs ? `inputs: ${inputs.join(", ")}` : input} />
       <Sequence {...props} item={root} />
-      <Wire arrow />
-      <Terminal text={output} />
+      {!endsInNames(root.block) && (
+        <>
+          <Wire arrow />
+          <Terminal text={`output${wide(root.block.out)}`} />
+        </>
+      )}
     </div>
   );
 }
@@ -235,7 +236,7 @@ function Group(props: Props) {
         {expanded && (
           <div className={`${COLUMN} px-2 sm:px-5`}>
             <Contents {...props} />
-            <Wire />
+            {endsInNames(item.block) ? <span className="h-4" /> : <Wire />}
           </div>
         )}
       </div>

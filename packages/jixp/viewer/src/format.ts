@@ -23,10 +23,13 @@ export function bytes(n: number): string {
 /** An item's parameters. In or of a repeat, the words say that they are those of every copy. */
 export const tally = (item: Item) => compact(item.total) + (item.repeated ? " in all" : "");
 
+/** Whether its output is a dict. */
+export const endsInNames = (block: Block) => block.shape?.startsWith("{") ?? false;
+
 const width = (n: number | null) => (n === null ? "ids" : n || "any");
 
 export const shape = (block: Block) =>
-  `${width(block.in)} → ${block.shape?.startsWith("{") ? "named" : width(block.out)}`;
+  `${width(block.in)} → ${endsInNames(block) ? "named" : width(block.out)}`;
 
 export function setting(value: Setting): string {
   if (Array.isArray(value)) return `[${value.join(" ")}]`;
