@@ -183,8 +183,17 @@ def mcp(session: nox.Session, age: str) -> None:
 @nox.session
 def jixp_pretrained(session: nox.Session) -> None:
     """Published models in jixp against transformers. Installs PyTorch; downloads the weights."""
-    session.install(
-        *("-e", "packages/jixp", "jax>=0.11,<0.13", "mlx[cpu]", "pytest", "pytest-xdist"),
+    # Unpinned, since transformers takes an older tokenizers than the workspace does.
+    install_unpinned(
+        session,
+        *(
+            "-e",
+            str(ROOT / "packages/jixp"),
+            "jax>=0.11,<0.13",
+            "mlx[cpu]",
+            "pytest",
+            "pytest-xdist",
+        ),
         *("huggingface-hub", "pillow", "safetensors", "tokenizers<1", "torch", "transformers"),
     )
     session.run(

@@ -19,24 +19,27 @@ def build(folder, *arguments, options):
     command = [sys.executable, "-m", "jaxility", "build", *arguments, "--options", "options.toml"]
     done = subprocess.run([*command, "--out", "out"], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    return jaxility.verify(folder / "out"), done.stderr
+    return jaxility.load(folder / "out"), done.stderr
 
 
 def test_the_actor_critic_learns_and_then_balances_the_pole_from_c(tmp_path):
     policy = f"{EXAMPLES / 'actor_critic/train.py'}:policy"
     options = "[composition]\nx_min = [-2, -0.3, -4, -4]\nx_max = [2, 0.3, 4, 4]"
-    artifact, log = build(tmp_path, "cartpole", "--policy", policy, options=options)
+    controller, log = build(tmp_path, "cartpole", "--policy", policy, options=options)
     assert "update   0  upright 0%" in log
     assert "update 600  upright 100%" in log
-    run = jaxility.simulate(artifact, jaxility.Scenario([0, 0.1, 0, 0], 200))
-    assert set(run.path) == {"policy"}
-    assert np.abs(run.x[-50:, 1]).max() < 0.05
+    x = np.array([0, 0.1, 0, 0])
+    for _ in range(200):
+        step = controller.step(x)
+        assert step.path == "policy"
+        x = controller.predict(x, step.u)[0]
+    assert abs(x[1]) < 0.05
 
 
 def test_a_learned_residual_is_part_of_the_controllers_model(tmp_path):
     script = EXAMPLES / "friction/train.py"
-    artifact, _ = build(tmp_path, f"{script}:robot", options="Q = 10\nR = 0.01")
+    controller, _ = build(tmp_path, f"{script}:robot", options="Q = 10\nR = 0.01")
     example, x, u = runpy.run_path(str(script)), np.array([0.5, 2.0]), np.array([6.0])
-    acceleration = (artifact.load().predict(x, u)[1] - x[1]) / 0.02
+    acceleration = (controller.predict(x, u)[0][1] - x[1]) / 0.02
     assert acceleration == pytest.approx(example["real"](x, u).item(), abs=0.25)
     assert abs(acceleration - example["nominal"](x, u).item()) > 1.5

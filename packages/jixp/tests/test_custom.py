@@ -16,17 +16,42 @@ LONG = " ".join(f"(* {i} (sin (+ x (- {i}))))" for i in range(12))
     [
         ("4 4", "(- x (- 1 x) (/ x (* 2 (exp x)) 3))", lambda x: x - (1 - x) - x / np.exp(x) / 6),
         ("4 4", "(* (- (+ x 1)) (- -2) (/ 1 4) (sqrt 4))", lambda x: -(x + 1)),
-        ("4 4", "(max (min x 0.5 (cos x)) -0.5)", lambda x: np.minimum(x, np.cos(x)).clip(-0.5, 0.5)),
-        ("4 1", "(log (+ (sum (abs x)) (mean (square x))))", lambda x: np.log((abs(x) + x * x / 4).sum(-1, keepdims=True))),
+        (
+            "4 4",
+            "(max (min x 0.5 (cos x)) -0.5)",
+            lambda x: np.minimum(x, np.cos(x)).clip(-0.5, 0.5),
+        ),
+        (
+            "4 1",
+            "(log (+ (sum (abs x)) (mean (square x))))",
+            lambda x: np.log((abs(x) + x * x / 4).sum(-1, keepdims=True)),
+        ),
         ("4 4", f"(+ {LONG})", lambda x: sum(i * np.sin(x - i) for i in range(12))),
-        ("4 5", "(param p [3]) (concat (slice x 1 3) p)", lambda x, p: np.dstack([x[..., 1:3], np.tile(p, (3, 3, 1))])),
+        ("4 4", "(if (< 2 1) x (exp x))", np.exp),
+        (
+            "4 5",
+            "(param p [3]) (concat (slice x 1 3) p)",
+            lambda x, p: np.dstack([x[..., 1:3], np.tile(p, (3, 3, 1))]),
+        ),
         ("4 2", "(param p [2]) (exp p)", lambda x, p: np.tile(np.exp(p), (3, 3, 1))),
-        ("4 2", "(param a [4 3]) (param b [3 2]) (param s []) (* s (@ x a b))", lambda x, a, b, s: s * x @ a @ b),
+        (
+            "4 2",
+            "(param a [4 3]) (param b [3 2]) (param s []) (* s (@ x a b))",
+            lambda x, a, b, s: s * x @ a @ b,
+        ),
         ("[3 4] [2 4]", "(param p [2 3]) (@ p x)", lambda x, p: p @ x),
-        ("[_ 4] [_ 4]", "(param p [1 4]) (concat-rows p x)", lambda x, p: np.hstack([np.tile(p, (3, 1, 1)), x])),
-        ("[_ 4] [_ 4]", "(define s (@ x (transpose x))) (@ (softmax s) x)", lambda x: softmax(x @ x.mT, -1) @ x),
+        (
+            "[_ 4] [_ 4]",
+            "(param p [1 4]) (concat-rows p x)",
+            lambda x, p: np.hstack([np.tile(p, (3, 1, 1)), x]),
+        ),
+        (
+            "[_ 4] [_ 4]",
+            "(define s (@ x (transpose x))) (@ (softmax s) x)",
+            lambda x: softmax(x @ x.mT, -1) @ x,
+        ),
     ],
-)  # fmt: skip
+)
 def test_formulas(both, shapes, body, expected):
     net = both(f"(define net (layer mine {shapes} {body}))")
     net.assert_close(net(X), expected(X, **net.params))

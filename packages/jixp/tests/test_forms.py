@@ -50,7 +50,7 @@ def test_functions_take_and_give_blocks_and_each_use_has_its_own_parameters(both
 
 
 def test_the_users_names_hide_the_newer_forms(both):
-    net = both("""(let-dim pool 4 conv 2) (define sum (lambda (a b) (+ a b)))
+    net = both("""(let-dim pool 4 conv 2) (define sum (lambda (a b) (define concat +) (concat a b)))
         (define mlp (lambda (n) (* n conv))) (define relu (mlp pool [] (sum 1 (mlp 1))))
         (define flatten (lambda (b) b))
         (define net (chain (pool first seq) (flatten relu)))""")

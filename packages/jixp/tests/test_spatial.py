@@ -42,8 +42,14 @@ def test_a_convolution_is_a_correlation_with_any_batch_axes(both):
     ("form", "expected"),
     [
         ("(pool max 2)", lambda x: nn.max_pool(x, (2, 2), (2, 2))),
-        ("(pool max 3 #:stride 2 #:padding 1)", lambda x: nn.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2)),
-        ("(pool mean [3 2] #:stride 1 #:padding 1)", lambda x: nn.avg_pool(x, (3, 2), None, [(1, 1)] * 2)),
+        (
+            "(pool max 3 #:stride 2 #:padding 1)",
+            lambda x: nn.max_pool(x, (3, 3), (2, 2), [(1, 1)] * 2),
+        ),
+        (
+            "(pool mean [3 2] #:stride 1 #:padding 1)",
+            lambda x: nn.avg_pool(x, (3, 2), None, [(1, 1)] * 2),
+        ),
         ("(pool mean [3])", lambda x: nn.avg_pool(x, (3,), (3,))),
         ("(pool mean image)", lambda x: x.mean((1, 2))),
         ("(pool max seq)", lambda x: x.max(1)),
@@ -51,7 +57,7 @@ def test_a_convolution_is_a_correlation_with_any_batch_axes(both):
         ("(pool last seq)", lambda x: x[:, -1]),
         ("(flatten image)", lambda x: x.transpose(0, 3, 1, 2).reshape(2, -1)),
     ],
-)  # fmt: skip
+)
 def test_pools(both, form, expected):
     net = both(f"(define net {form})")
     x = (SEQUENCES if "seq" in form or "[3]" in form else IMAGES) - 3  # Padding must not win.
@@ -106,7 +112,8 @@ def test_batch_norm_learns_its_statistics_in_training_alone(both):
 @pytest.mark.parametrize("options", ["", "#:remat", "#:scan", "#:scan #:remat"])
 def test_a_residual_network_has_flaxs_gradient(both, options):
     net = both(f"""(define net (chain
-        (repeat 2 {options} (residual (conv 4 4 3) (batchnorm 4) relu)) (pool max 2) (pool mean image)))""")  # fmt: skip
+        (repeat 2 {options} (residual (conv 4 4 3) (batchnorm 4) relu))
+        (pool max 2) (pool mean image)))""")
     copy = lambda tree, i: jax.tree.map(lambda a: a[i], tree) if "scan" in options else tree[i]
 
     def loss(params):
@@ -122,7 +129,7 @@ def test_a_residual_network_has_flaxs_gradient(both, options):
     net.assert_close(net.gradient(IMAGES, state, train=True), jax.jit(jax.grad(loss))(net.params))
     _, after = net(IMAGES, state, train=True)
     first, second = (copy(after[0], i)[1]["mean"] for i in range(2))
-    assert 0 < np.abs(first - second).min()
+    assert np.abs(first - second).min() > 0
     assert not any(copy(state[0], i)[1]["mean"].any() for i in range(2))
 
 
@@ -133,3 +140,24 @@ def test_sizes_that_only_a_call_reveals(both):
     net = both("(define net (sum (pool max 2) (conv 4 4 1 #:stride 2)))")
     assert net(IMAGES[:, :, :6]).shape == (2, 4, 3, 4)
     net.raises("cannot join", "net", net.params, IMAGES[:, :, :3])  # 1 would broadcast to 2.
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("target", ["jax", "mlx"])
+def test_every_layer_keeps_a_narrow_type(build, mx, target):
+    module = build(
+        """(chain (conv 4 4 3 #:bias) (batchnorm 4) (groupnorm 4 2) (pool mean 1) (pool max 2)
+        (patches 4 4 1) (dropout 0.5) (attention 4 2 #:mask keep) (experts 4 3 2 (mlp 4 [] 4))
+        (recur h 4 (layer cell 4 4 (input h 4) (tanh (+ x (* 0.5 h)))))
+        (pool mean seq #:mask keep))""",
+        target,
+    )
+    np_, key = (jax.numpy, jax.random.key(0)) if target == "jax" else (mx, mx.random.key(0))
+    run = jax.eval_shape if target == "jax" else lambda function: function()
+
+    def forward():
+        params = jax.tree.map(lambda a: a.astype(np_.bfloat16), module.init_net(key))
+        x, keep = np_.array(IMAGES).astype(np_.bfloat16), np_.ones((2, 12), np_.bool_)
+        return module.net(params, x, keep, module.init_net_state(), key, True)[0]
+
+    assert run(forward).dtype == np_.bfloat16

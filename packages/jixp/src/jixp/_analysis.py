@@ -8,7 +8,7 @@ from jixp._errors import JixpError, suggest
 from jixp._inference import Inference
 from jixp._names import Namespace, python_name
 from jixp._reader import Form, Node, Symbol, quoted, read
-from jixp._syntax import Arguments, Blocks, Signature, dimension
+from jixp._syntax import Arguments, Blocks, Signature, dimension, limit_written
 from jixp._tensors import check_tensor_names
 from jixp._values import Closure
 
@@ -31,6 +31,7 @@ class _Analysis:
         self._blocks, self._inference = Blocks(self.model), Inference(self.model)
         self._globals = self._blocks.evaluator.globals
         self._values, self._functions = Namespace(), Namespace()
+        self._written = 0
 
     def top_level(self, node: Node) -> None:
         match node:
@@ -81,6 +82,8 @@ class _Analysis:
         name = self._functions.claim_definition(target)
         if not isinstance(block, m.Block):
             raise self._blocks.not_a_block(body, block)
+        self._written += block.written
+        limit_written(self._written, body.span)
         flow, inputs = self._inference.definition(block)
         derived = ["init_{}_state"] * (m.Trait.STATEFUL in block.traits)
         if decode:

@@ -31,6 +31,7 @@ class Apply:
         self._root, self._checked, self._decoding = root, checked, decoding
         self._carry = "cache" if decoding else "state"
         self._own = Site(carry=self._carry)
+        self._stages = set(root.blocks if isinstance(root, m.Chain) else ())
         self._functions: dict[m.Block, str] = {}
 
     def carries(self, block: m.Block) -> bool:
@@ -138,7 +139,7 @@ class Apply:
     ) -> list[str]:
         pair = self.carries(block)
         # A model's own stages each get a function, and only a call can be named.
-        stage = block in self._root.children and isinstance(self._root, m.Chain)
+        stage = block in self._stages
         call = self.call(block, site, own_function=stage and isinstance(block, m.Layer))
         start = f"{target}, {site.carry} = " if pair else f"{target} = "
         return self._named(start if target != "return" else "return ", name, call, pair, indent)

@@ -1,6 +1,6 @@
 """Block forms to blocks."""
 
 from jixp._syntax.arguments import MAX_DIM, Arguments, Signature, dimension
-from jixp._syntax.blocks import Blocks
+from jixp._syntax.blocks import Blocks, limit_written
 
-__all__ = ["MAX_DIM", "Arguments", "Blocks", "Signature", "dimension"]
+__all__ = ["MAX_DIM", "Arguments", "Blocks", "Signature", "dimension", "limit_written"]

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from jixp import _model as m
-from jixp._errors import JixpError, abridge, suggest
+from jixp._errors import JixpError, Span, abridge, suggest
 from jixp._evaluator import SPECIAL_FORMS, Evaluator
 from jixp._reader import Form, Node, Symbol, Vector, quoted, spelling
 from jixp._syntax.arguments import Arguments, Signature, is_option
@@ -49,8 +50,7 @@ class Blocks:
         if not isinstance(node, Form):
             return None
         head = node.head
-        function = isinstance(scope.get(head or ""), Closure)
-        if head in _FIXED or (head in BLOCKS and not function) or self.claims(node, scope):
+        if head in _FIXED or self.claims(node, scope):
             return self.build(node, scope)
         if head and head not in scope and head not in SPECIAL_FORMS:
             at, known = node.items[0], [*BLOCKS, *m.ACTIVATIONS]
@@ -100,7 +100,7 @@ class Blocks:
 
     def claims(self, form: Form, scope: Scope) -> bool:
         head = form.head
-        if head in BLOCKS and not isinstance(scope.get(head), Closure):
+        if head in BLOCKS and not isinstance(scope.get(head), Closure | partial):
             return True
         return head not in SPECIAL_FORMS and any(map(_is_name_option, form.items))
 
@@ -157,7 +157,11 @@ def _bounded(block: m.Block) -> m.Block:
         raise JixpError(f"blocks nest more than {MAX_DEPTH} deep", block.span)
     if block.params > MAX_PARAMS:
         raise JixpError(f"this block has more than {MAX_PARAMS:,} parameters", block.span)
-    if block.written > MAX_WRITTEN:
-        message = f"this comes to more than {MAX_WRITTEN:,} blocks; use repeat, or define its parts"
-        raise JixpError(message, block.span)
+    limit_written(block.written, block.span)
     return block
+
+
+def limit_written(count: int, span: Span) -> None:
+    if count > MAX_WRITTEN:
+        message = f"this comes to more than {MAX_WRITTEN:,} blocks; use repeat, or define its parts"
+        raise JixpError(message, span)

@@ -113,6 +113,8 @@ class _Formulas:
         if isinstance(node, Symbol) and node.name in self._terms:
             self.unused.pop(node.name, None)
             return self._terms[node.name]
+        if isinstance(node, Form) and node.head == "if" and len(node.items) == 4:
+            return self.term(node.items[2 if self._args.value(node.items[1]) else 3])
         if not isinstance(node, Form) or node.head not in _ARITY:
             return self._number(node)
         op, nodes = str(node.head), node.items[1:]
