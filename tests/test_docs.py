@@ -19,6 +19,7 @@ SLOW = {
     "docs/jaxility/costs.md",
     "docs/jaxility/integrators.md",
     "docs/jaxility/problems.md",
+    "docs/jixp/composing.md",
     "docs/taxpr/guide.md",
     "docs/dextiny/guide.md",
 }

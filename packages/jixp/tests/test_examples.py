@@ -115,7 +115,13 @@ def test_missing_or_short_data_is_a_clear_error(train, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "page", ["packages/jixp/README.md", "docs/jixp/guide.md", "docs/jixp/reference.md"]
+    "page",
+    [
+        "packages/jixp/README.md",
+        "docs/jixp/guide.md",
+        "docs/jixp/reference.md",
+        pytest.param("docs/jixp/composing.md", marks=pytest.mark.slow),
+    ],
 )
 def test_the_manual_runs(page, mx):
     blocks = re.findall(r"```(python|lisp)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
