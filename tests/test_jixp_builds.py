@@ -14,9 +14,8 @@ EXAMPLES = Path(__file__).parents[1] / "examples/jixp"
 pytestmark = pytest.mark.slow
 
 
-def build(folder, *arguments, options):
-    (folder / "options.toml").write_text(options)
-    command = [sys.executable, "-m", "jaxility", "build", *arguments, "--options", "options.toml"]
+def build(folder, *arguments):
+    command = [sys.executable, "-m", "jaxility", "build", *arguments]
     done = subprocess.run([*command, "--out", "out"], cwd=folder, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     return jaxility.load(folder / "out"), done.stderr
@@ -24,8 +23,8 @@ def build(folder, *arguments, options):
 
 def test_the_actor_critic_learns_and_then_balances_the_pole_from_c(tmp_path):
     policy = f"{EXAMPLES / 'actor_critic/train.py'}:policy"
-    options = "[composition]\nx_min = [-2, -0.3, -4, -4]\nx_max = [2, 0.3, 4, 4]"
-    controller, log = build(tmp_path, "cartpole", "--policy", policy, options=options)
+    options = EXAMPLES / "actor_critic/options.toml"
+    controller, log = build(tmp_path, "cartpole", "--policy", policy, "--options", options)
     assert "update   0  upright 0%" in log
     assert "update 600  upright 100%" in log
     x = np.array([0, 0.1, 0, 0])
@@ -38,7 +37,7 @@ def test_the_actor_critic_learns_and_then_balances_the_pole_from_c(tmp_path):
 
 def test_a_learned_residual_is_part_of_the_controllers_model(tmp_path):
     script = EXAMPLES / "friction/train.py"
-    controller, _ = build(tmp_path, f"{script}:robot", options="Q = 10\nR = 0.01")
+    controller, _ = build(tmp_path, f"{script}:robot")
     example, x, u = runpy.run_path(str(script)), np.array([0.5, 2.0]), np.array([6.0])
     acceleration = (controller.predict(x, u)[0][1] - x[1]) / 0.02
     assert acceleration == pytest.approx(example["real"](x, u).item(), abs=0.25)

@@ -187,6 +187,17 @@ def test_the_examples_gru_is_flaxs(both, reverse):
     net.assert_close(net(X), jax.jit(rnn.apply)({"params": {"cell": cell}}, X))
 
 
+def test_the_manuals_lstm_is_flaxs(both):
+    page = (EXAMPLES.parents[1] / "docs/jixp/composing.md").read_text("utf-8")
+    net = both(
+        page[page.index("(define lstm") : page.index("(define tagger")] + "(define net (lstm 4 3))"
+    )
+    w, b = (np.split(net.params[0][name], 4, -1) for name in "wb")
+    cell = {f"i{gate}": {"kernel": w[i][:4]} for i, gate in enumerate("gfio")}
+    cell |= {f"h{gate}": {"kernel": w[i][4:], "bias": b[i]} for i, gate in enumerate("gfio")}
+    net.assert_close(net(X), jax.jit(nn.RNN(nn.LSTMCell(3)).apply)({"params": {"cell": cell}}, X))
+
+
 @pytest.mark.parametrize("reverse", ["", "#:reverse"])
 def test_a_recurrence_steps_over_masked_positions(both, reverse):
     net = both(f"""(define net (recur h 3 {reverse} #:mask keep
