@@ -157,6 +157,7 @@ BLOCKS += [
     ("(layer a 4 4 (+ x »block))", "an array or a number"),
     ("(layer a 4 4 »(exp x) x)", "result comes last"),
     ("(chain (shape 5 4) »(layer a [6 4] [6 4] x))", "takes [6 4]"),
+    ("»(repeat 2 (layer a [_ 4] [_ 4] (param p [1 4]) (concat-rows p x)))", "seq + 1, 4)"),
     # Names and decoding
     ("(swiglu 2 2 #:name »[a b])", "has the parts [gate_proj up_proj down_proj]"),
     ("(block #:name »a$b)", "expected a name such as"),

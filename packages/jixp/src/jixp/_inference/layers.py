@@ -93,7 +93,9 @@ def _custom(block: m.Custom, place: Place, bound: Bound) -> m.Shape:
     outer = merged.axes[: len(merged.axes) - rank]
     own = {axis.role: axis for axis in merged.axes[len(outer) :]}
     axes = (
-        replace(own[extent], role=role) if isinstance(extent, str) else m.Axis(role, extent)
+        replace(own[extent.role].slid(extent.extra, 1), role=role)
+        if isinstance(extent, m.Open)
+        else m.Axis(role, extent)
         for role, extent in zip(m.ROLES[rank], block.extents, strict=False)
     )
     return replace(shape, axes=(*outer, *axes), width=block.gives[-1] or m.UNKNOWN)

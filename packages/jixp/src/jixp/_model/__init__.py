@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from jixp._model.block import Block, Call, Trait
-from jixp._model.custom import Custom, Extent, Parameter, Term
+from jixp._model.custom import Custom, Extent, Open, Parameter, Term
 from jixp._model.forms import (
     Chain,
     Concat,
@@ -76,6 +76,7 @@ __all__ = [
     "Let",
     "Mlp",
     "Model",
+    "Open",
     "Outputs",
     "Parameter",
     "Patches",

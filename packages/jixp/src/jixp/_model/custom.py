@@ -9,8 +9,20 @@ from jixp._model.block import Block, Trait
 from jixp._model.forms import Sizes, listed
 from jixp._model.spatial import MIXES
 
-type Extent = int | str | None
-"""The size of an axis: a number, the name of the input's axis that it equals, or neither."""
+
+@dataclass(frozen=True)
+class Open:
+    """The size of one of the input's axes, plus `extra`."""
+
+    role: str
+    extra: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.role}+{self.extra}" if self.extra else self.role
+
+
+type Extent = int | Open | None
+"""The size of an axis, if it is known."""
 
 
 @dataclass(frozen=True)

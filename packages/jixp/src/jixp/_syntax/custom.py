@@ -53,7 +53,7 @@ class _Formulas:
     def __init__(self, args: Arguments, takes: m.Sizes) -> None:
         self._args = args
         roles = zip(takes, m.ROLES[len(takes) - 1], strict=False)
-        self._axes: Extents = tuple(size or role for size, role in roles)
+        self._axes: Extents = tuple(size or m.Open(role) for size, role in roles)
         self._terms = {"x": m.Term("local", (*self._axes, takes[-1]), True, detail="x")}
         self._taken = {"x"}
         self.parameters: list[m.Parameter] = []
@@ -202,5 +202,11 @@ def _joined(shapes: Sequence[Extents], axis: int) -> Extents | None:
     others = _broadcast([(*shape[:axis], 1, *shape[axis:][1:]) for shape in shapes])
     if others is None:
         return None
-    sizes = [size for shape in shapes if isinstance(size := shape[axis], int)]
-    return (*others[:axis], sum(sizes) if len(sizes) == len(shapes) else None, *others[axis:][1:])
+    fixed = sum(size for shape in shapes if isinstance(size := shape[axis], int))
+    total: m.Extent = None
+    match [shape[axis] for shape in shapes if not isinstance(shape[axis], int)]:
+        case []:
+            total = fixed
+        case [m.Open(role, extra)]:
+            total = m.Open(role, extra + fixed)
+    return (*others[:axis], total, *others[axis:][1:])
