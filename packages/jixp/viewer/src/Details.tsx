@@ -26,7 +26,6 @@ export function Details({ summary, root, item, pinned }: Props) {
   const facts: Row[] = [
     ["width", shape(block)],
     ...(block.shape ? [["output", block.shape] satisfies Row] : []),
-    ...(block.prefix ? [["stored as", block.prefix] satisfies Row] : []),
     ...(item.repeated ? counts : [["parameters", exact(item.total)] satisfies Row]),
     ["share", percent(item.share)],
   ];
@@ -46,6 +45,7 @@ export function Details({ summary, root, item, pinned }: Props) {
         </h2>
         <p className="text-muted mt-0.5 font-mono text-xs wrap-anywhere">
           {summary.source}:{block.line}
+          {block.prefix && ` · as ${block.prefix}`}
         </p>
         <Table rows={facts} />
         {settings.length > 0 && <Table rows={settings.map(([name, v]) => [name, setting(v)])} />}
@@ -82,7 +82,7 @@ function Table({ rows }: { rows: Row[] }) {
     <dl className="border-rule mt-3 flex flex-col gap-y-1 border-t pt-3 text-[13px]">
       {rows.map(([name, value], i) => (
         <div key={i} className="flex justify-between gap-x-2 wrap-anywhere">
-          <dt className="text-muted max-w-2/3 shrink-0">{name}</dt>
+          <dt className="text-muted lg:min-w-14">{name}</dt>
           <dd className="text-right font-mono">{value}</dd>
         </div>
       ))}
