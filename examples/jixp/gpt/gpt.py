@@ -1,4 +1,4 @@
-# Written by jixp, checksum 65d349a6b9179c46.
+# Written by jixp, checksum 95b7e8e6c4733189.
 """Compiled from gpt.jixp. Edit that file, not this one."""
 
 import jax
@@ -8,6 +8,78 @@ import jax.numpy as jnp
 __all__ = ["block", "gpt", "init_block", "init_gpt"]
 
 DIMS = {"vocab": 256, "d": 128, "heads": 8, "layers": 4, "block_size": 512}
+
+
+def _check_input(x, width, min_rank=1):
+    if x.ndim < min_rank or x.shape[-1] != width:
+        axes = "..., seq" if min_rank == 2 else "..."
+        raise ValueError(f"expected an input of shape ({axes}, {width}), got {x.shape}")
+
+
+def _check_params(params, init):
+    params, expected = jax.eval_shape(lambda: (params, init(jax.random.key(0))))
+    _check_layout(params, expected, "params")
+
+
+def _check_layout(params, expected, path):
+    match expected, params:
+        case [*wanted], [*got] if len(got) == len(wanted):
+            for i in range(len(wanted)):
+                _check_layout(got[i], wanted[i], f"{path}[{i}]")
+        case {**wanted}, {**got} if got.keys() == wanted.keys():
+            for name in wanted:
+                _check_layout(got[name], wanted[name], f"{path}[{name!r}]")
+        case _ if _describe(params) != _describe(expected):
+            got, wanted = _describe(params), _describe(expected)
+            raise ValueError(f"expected {path} to be {wanted}, got {got}")
+
+
+def _describe(params):
+    match params:
+        case [*_] if params.__class__.__module__ != "numpy":
+            return f"a list of {len(params)} items"
+        case {} | None:
+            return f"a dict of {[*(params or ())]}"
+    sizes = " x ".join(f"{size}" for size in params.shape)
+    return f"an array of {sizes}" if sizes else "a scalar"
+
+
+def _takes_numpy_ids(**places):
+    """NumPy's ids have 64 bits. Cut to 32, one far out of range could name a token."""
+
+    def narrow(x):
+        if x.__class__.__module__ == "numpy" and x.dtype.kind in "iu":
+            return jnp.array(x.astype("int64").clip(-1, 2**31 - 1).astype("int32"))
+        return x
+
+    def decorate(model):
+        def apply(*args, **named):
+            args = [*args]
+            for name, i in places.items():
+                if name in named:
+                    named[name] = narrow(named[name])
+                elif i < len(args):
+                    args[i] = narrow(args[i])
+            return model(*args, **named)
+
+        apply.__name__ = apply.__qualname__ = model.__name__
+        apply.__doc__, apply.__wrapped__ = model.__doc__, model
+        apply.lower, apply.trace = model.lower, model.trace
+        return apply
+
+    return decorate
+
+
+def _known_ids(x, vocab):
+    """The ids, with 0 for each one outside the vocabulary, and where those were.
+
+    The NaN that marks them is put in last, so that it spoils no gradient.
+    """
+    if not jnp.issubdtype(x.dtype, jnp.integer):
+        raise ValueError(f"expected integer token ids, got {x.dtype}")
+    ids = x.astype(jnp.int32)
+    known = (ids >= 0) & (ids < vocab) & (ids.astype(x.dtype) == x)
+    return jnp.where(known, ids, 0), ~known
 
 
 def _init_table(key, shape):
@@ -25,66 +97,6 @@ def _init_affine(key, shape):
 
 def _init_layernorm(width):
     return {"scale": jnp.ones(width), "shift": jnp.zeros(width)}
-
-
-def _check_input(x, width, min_rank=1):
-    if x.ndim < min_rank or x.shape[-1] != width:
-        axes = "..., seq" if min_rank == 2 else "..."
-        raise ValueError(f"expected an input of shape ({axes}, {width}), got {x.shape}")
-
-
-def _check_params(params, init):
-    params, expected = jax.eval_shape(lambda: (params, init(jax.random.key(0))))
-    _check_layout(params, expected, "params")
-
-
-def _check_layout(params, expected, path):
-    match params, expected:
-        case [*got], [*wanted] if len(got) == len(wanted):
-            for i in range(len(wanted)):
-                _check_layout(got[i], wanted[i], f"{path}[{i}]")
-        case {**got}, {**wanted} if got.keys() == wanted.keys():
-            for name in wanted:
-                _check_layout(got[name], wanted[name], f"{path}[{name!r}]")
-        case _ if _describe(params) != _describe(expected):
-            got, wanted = _describe(params), _describe(expected)
-            raise ValueError(f"expected {path} to be {wanted}, got {got}")
-
-
-def _describe(params):
-    match params:
-        case [*items]:
-            return f"a list of {len(items)} items"
-        case {} | None:
-            return f"a dict of {[*(params or ())]}"
-    sizes = " x ".join(f"{size}" for size in params.shape)
-    return f"an array of {sizes}" if sizes else "a scalar"
-
-
-def _takes_numpy_ids(model):
-    """NumPy's ids have 64 bits. Cut to 32, one far out of range could name a token."""
-
-    def apply(params, x):
-        if x.__class__.__module__ == "numpy" and x.dtype.kind in "iu":
-            x = jnp.array(x.astype("int64").clip(-1, 2**31 - 1).astype("int32"))
-        return model(params, x)
-
-    apply.__name__ = apply.__qualname__ = model.__name__
-    apply.__doc__ = model.__doc__
-    apply.lower, apply.trace = model.lower, model.trace
-    return apply
-
-
-def _known_ids(x, vocab):
-    """The ids, with 0 for each one outside the vocabulary, and where those were.
-
-    The NaN that marks them is put in last, so that it spoils no gradient.
-    """
-    if not jnp.issubdtype(x.dtype, jnp.integer):
-        raise ValueError(f"expected integer token ids, got {x.dtype}")
-    ids = x.astype(jnp.int32)
-    known = (ids >= 0) & (ids < vocab) & (ids.astype(x.dtype) == x)
-    return jnp.where(known, ids, 0), ~known
 
 
 def _layernorm(params, x, eps):
@@ -262,7 +274,7 @@ def _gpt_layer4(params, x):
     return x @ params[0]["w"]
 
 
-@_takes_numpy_ids
+@_takes_numpy_ids(x=1)
 @jax.jit
 def gpt(params, x):
     """Token ids (..., seq) -> (..., seq, 256)"""
