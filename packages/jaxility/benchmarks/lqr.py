@@ -18,27 +18,30 @@ from problems import CASES
 from scipy import linalg, sparse
 
 import jaxility
-from jaxility._loops._instruction_count import counting
 from jaxility.targets import CORTEX_M4
 
 ALLOWED = 1e-3
+# The board's SysTick counts down once in 40 instructions.
 DRIVER = """
+#include <stdio.h>
 #include "osqp.h"
 #include "workspace.h"
 #include "data.h"
 
-static int call(int number, int a, const void *b, int c) {
-    register int r7 __asm__("r7") = number, r0 __asm__("r0") = a, r2 __asm__("r2") = c;
-    register const void *r1 __asm__("r1") = b;
-    __asm__ volatile("svc 0" : "+r"(r0) : "r"(r7), "r"(r1), "r"(r2) : "memory");
-    return r0;
-}
+void _start(void);
+static volatile unsigned *const systick = (unsigned *)0xE000E010;
 
-void start(void) {
+static void reset(void) {
+    *(volatile unsigned *)0xE000ED88 = 0xF << 20; /* the floating-point unit */
+    _start();
+}
+__attribute__((section(".vectors"), used)) static void *const table[] = {(void *)0x400000, reset};
+
+int main(void) {
     static float vectors[sizeof constant / sizeof(float)];
-    int time[2];
+    systick[1] = 0xFFFFFF, systick[0] = 5;
     for (unsigned k = 0; k < sizeof given / sizeof given[0]; ++k) {
-        call(263, 1, time, 0);
+        const unsigned before = systick[2];
         for (unsigned i = 0; i < sizeof constant / sizeof(float); ++i) {
             vectors[i] = constant[i];
             for (int e = starts[i]; e < starts[i + 1]; ++e) {
@@ -47,10 +50,11 @@ void start(void) {
         }
         osqp_update_data_vec(&solver, vectors, vectors + N, vectors + N + M);
         osqp_solve(&solver);
-        call(263, 1, time, 0);
-        call(4, 1, solver.solution->x, 4 * sizeof(float));
+        const unsigned ticks = (before - systick[2]) & 0xFFFFFF;
+        const float *u = solver.solution->x;
+        printf("%u %f %f %f %f\\n", 40 * ticks, u[0], u[1], u[2], u[3]);
     }
-    call(1, 0, 0, 0);
+    return 0;
 }
 """
 
@@ -104,7 +108,7 @@ def set_up(form: Form, **settings: float) -> osqp.OSQP:
 def ranked(form: Form, given: np.ndarray, inputs: np.ndarray, allowed: float) -> list[dict]:
     """The settings that are accurate enough in float64, by the iterations of their worst step."""
     found = []
-    for rho, eps, check in itertools.product(np.logspace(-3, 0, 7), np.logspace(-6, -3, 7), (1, 5)):
+    for rho, eps, check in itertools.product(np.logspace(-4, 0, 9), np.logspace(-6, -3, 7), (1, 5)):
         settings = {
             "rho": float(rho),
             "eps_abs": float(eps),
@@ -140,16 +144,17 @@ def compile_image(form: Form, settings: dict, given: np.ndarray, folder: Path) -
     (folder / "data.h").write_text(data)
     (folder / "driver.c").write_text(DRIVER)
     flags = *CORTEX_M4.gcc_flags, "-O3", "-fno-math-errno", "-I.", "-Iinc/public", "-Iinc/private"
-    link = "-nostartfiles", "--specs=nosys.specs", "-Wl,-e,start", "-lm", "-o", "image"
+    link = "--specs=rdimon.specs", "-Wl,--section-start=.vectors=0", "-lm", "-o", "image"
     sources = "driver.c", "workspace.c", *map(str, folder.glob("src/*.c"))
     subprocess.run(["arm-none-eabi-gcc", *flags, *sources, *link], cwd=folder, check=True)
     return folder / "image"
 
 
-def emulate(image: Path, *options: str) -> np.ndarray:
-    """The inputs, one after another."""
-    written = subprocess.check_output(["qemu-arm", "-cpu", "max", *options, image])
-    return np.frombuffer(written, np.float32)
+def emulate(image: Path) -> np.ndarray:
+    """Each step's instructions and input."""
+    board = "-machine", CORTEX_M4.board.name, "-nographic", "-nic", "none", "-semihosting"
+    command = "qemu-system-arm", *board, "-icount", "shift=0", "-kernel", image
+    return np.loadtxt(subprocess.check_output(command, stdin=subprocess.DEVNULL).splitlines())
 
 
 def main(folder: Path) -> None:
@@ -166,11 +171,9 @@ def main(folder: Path) -> None:
     allowed = ALLOWED * (p.u_max - p.u_min).max()
     for name, form in forms(host).items():
         for settings in ranked(form, given, inputs, allowed)[:8]:
-            image = compile_image(form, settings, given, folder / name)
-            if np.abs(emulate(image) - inputs.ravel()).max() <= allowed:
-                with counting(clock := []) as options:
-                    emulate(image, *options)
-                steps = np.diff(clock)[::2]
+            found = emulate(compile_image(form, settings, given, folder / name))
+            if np.abs(found[:, 1:] - inputs).max() <= allowed:
+                steps = found[:, 0].astype(int)
                 print(f"| OSQP, {name} | {np.median(steps):,.0f} | {steps.max():,} | {settings} |")
                 break
         else:

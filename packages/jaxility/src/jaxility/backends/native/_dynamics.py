@@ -149,7 +149,8 @@ def _unrolled_chain(
     step = ca.SX.sym("step")
     h = problem.grid.dt if problem.grid.uniform else step
     AB = _sensitivities(copies, h, problem.integrator)
-    places, varying = np.full(AB.shape, ALWAYS_ZERO), []
+    places = np.full(AB.shape, ALWAYS_ZERO)
+    varying: list[ca.SX] = []
     # By columns, each of which fits in the registers as it goes through the slopes.
     for i, j, entry in zip(*AB.sparsity().get_triplet(), AB.nonzeros(), strict=True):
         places[i, j] = ALWAYS_ONE if entry.is_one() else len(varying)
@@ -167,7 +168,7 @@ def _sensitivities(jacobians: list[ca.SX], h: Any, method: Integrator | None) ->
     if not isinstance(method, Explicit):
         return ca.sparsify(jacobians[0])
     nx, nz = jacobians[0].shape
-    shares = method.combine(1, np.eye(len(jacobians)))
+    shares = method.combine(1, [*np.eye(len(jacobians))])
     total, move = ca.SX.eye(nz)[:nx, :], ca.SX(nx, nz)
     reaches = [*method.reaches[1:], shares[-1]]
     for n, (jacobian, reach, share) in enumerate(zip(jacobians, reaches, shares, strict=True), 1):
