@@ -107,7 +107,7 @@ def test_sine_and_cosine_are_accurate_to_rounding(built):
     ("operation", "wrong", "message"),
     [
         ("OP_TANH", "map1(LIBM(atan), {0})", "the next x"),
-        ("OP_SQ", "{0} * {0} * 1.001", "derivative"),
+        ("OP_DIV", "{0} / {1} * 1.001", "derivative"),
     ],
 )
 def test_a_miscompiled_model_fails_the_build(tmp_path, monkeypatch, operation, wrong, message):
