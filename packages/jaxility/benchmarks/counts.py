@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,6 @@ def instructions(
 
 
 def heap_bytes(artifact: jaxility.Artifact, run: jaxility.Simulation, tuning: int | None) -> int:
-    """In use at the end."""
-    report = _replay(artifact, run, tuning, "massif")
+    """In use after two steps."""
+    report = _replay(artifact, replace(run, x=run.x[:2]), tuning, "massif")
     return int(re.findall(r"^mem_heap_B=(\d+)", report, re.MULTILINE)[-1])

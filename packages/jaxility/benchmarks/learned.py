@@ -58,14 +58,6 @@ def learned(width: int, *, as_parameter: bool = False) -> Race:
     return robot, options, nominal.scenario("TrackingMPC")
 
 
-def learned_64() -> Race:
-    return learned(64)
-
-
-def learned_256() -> Race:
-    return learned(256)
-
-
 def main(out: str) -> None:
     print("| width | weights | build, s | model's C, KB | workspace, KB | median, µs | worst |")
     print("|---" * 7 + "|")

@@ -79,6 +79,12 @@ def chain(masses: int, integrator: str = "gauss") -> Case:
     return Case(robot, options, jaxility.Scenario(start, 25))
 
 
+def with_residual(width: int) -> Case:
+    """As far as the first change of waypoint, and a little more."""
+    robot, options, whole = learned(width)
+    return Case(robot, options, jaxility.Scenario(whole.x0, 60, x_ref=whole.x_ref[:60]))
+
+
 CASES: dict[str, Callable[[], Case]] = {
     **{name: functools.partial(from_zoo, name) for name in ("cartpole", "quadrotor", "arm6")},
     "constrained": constrained,
@@ -87,8 +93,8 @@ CASES: dict[str, Callable[[], Case]] = {
     "chain57": functools.partial(chain, 9),
     "chain33-rk4": functools.partial(chain, 5, "rk4"),
     "chain57-rk4": functools.partial(chain, 9, "rk4"),
-    "learned64": lambda: Case(*learned(64)),
-    "learned256": lambda: Case(*learned(256)),
+    "learned64": functools.partial(with_residual, 64),
+    "learned256": functools.partial(with_residual, 256),
     **{name: functools.partial(from_zoo, name) for name in ("racecar", "reactor")},
     "quadrotor-lqr": lambda: Case("quadrotor", {}, None, "LQR"),
 }

@@ -23,7 +23,7 @@ class Pendulum:
         )
         nlp |= {"SHARED_PARAMETERS": 0}
         nlp |= dict.fromkeys(["NP", "MODEL_PARAMETERS", "NONLINEAR", "LOOPED_CHAIN"], 1)
-        nlp |= {"MODEL_STATES": 2, "SAMPLE_TIME": DT, "SUBSTEPS": SUBSTEPS}
+        nlp |= {"MODEL_STATES": 2, "SAMPLE_TIME": DT, "SUBSTEPS": SUBSTEPS, "CHAIN_BLOCK": 3}
         nlp |= {"NON_UNIFORM": 0, "MOST_SUBSTEPS": SUBSTEPS, "SLOPES": 4}
         nlp |= {"EXACT_HESSIAN": 0, "STEP_CURVATURES": 0, "IMPLICIT": 0, "ALGEBRAIC": 0}
         nlp |= {"ITERATIONS": iterations, "SQP_TOLERANCE": self.tolerance / 100}

@@ -154,11 +154,14 @@ INLINE real largest(vec value) {
  */
 INLINE void interleave(vec *a, vec *b, int bit) {
     const vec low = *a, high = *b;
+    vec first = {0}, second = {0};
     UNROLL
     for (int i = 0; i < LANES; ++i) {
-        LANE(*a, i) = i & bit ? LANE(high, i ^ bit) : LANE(low, i);
-        LANE(*b, i) = i & bit ? LANE(high, i) : LANE(low, i ^ bit);
+        LANE(first, i) = i & bit ? LANE(high, i ^ bit) : LANE(low, i);
+        LANE(second, i) = i & bit ? LANE(high, i) : LANE(low, i ^ bit);
     }
+    *a = first;
+    *b = second;
 }
 
 #define LANE_BITS ((LANES > 1) + (LANES > 2) + (LANES > 4) + (LANES > 8))
