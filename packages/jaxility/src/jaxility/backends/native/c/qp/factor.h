@@ -95,12 +95,18 @@ INLINE void total_tile(stage_terms s, tile t, bool states) {
 /* config.h lists each product's tiles. A size must be a constant, for the sums to be in registers.
  * A large block's tiles lie in a table, where those of one size are together. */
 #if SMALL_BLOCKS
-#define EACH(call, ...)                                                                            \
+/* A function for each, as Clang is many times slower if it unrolls them all inside one. */
+#define DEFINE(call, rows, vectors, row, first, from, to)                                          \
+    static inline void call##_##row##_##first(stage_terms s) {                                     \
+        call(((tile){rows, vectors, row, first, from, to}));                                       \
+    }
+#define EACH(call, rows, vectors, row, first, from, to)                                            \
     if (NX + NU > 8) {                                                                             \
         FORGET_MEMORY();                                                                           \
     }                                                                                              \
-    call(((tile){__VA_ARGS__}));
+    call##_##row##_##first(s);
 #else
+#define DEFINE(...)
 #define EACH(call, rows, vectors, from, to)                                                        \
     DO_NOT_UNROLL                                                                                  \
     for (int n = from; n < to; ++n) {                                                              \
@@ -110,6 +116,10 @@ INLINE void total_tile(stage_terms s, tile t, bool states) {
 #define WEIGHTED(t) weigh_tile(s, t)
 #define INPUTS_TOTAL(t) total_tile(s, t, false)
 #define STATES_TOTAL(t) total_tile(s, t, true)
+
+WEIGHTED_TILES(DEFINE, WEIGHTED)
+INPUT_TILES(DEFINE, INPUTS_TOTAL)
+STATE_TILES(DEFINE, STATES_TOTAL)
 
 /* Take from an input's row what eliminating the later inputs does. False if it is a bad pivot. */
 INLINE bool eliminate_input(stage_terms s, qp_work *work, int k, int input) {
