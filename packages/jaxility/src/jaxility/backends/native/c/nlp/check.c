@@ -123,7 +123,8 @@ static verdict check_curvature(nlp_solver *nlp, bool relaxed, bool quiet, real g
     const int gaps = gap <= GAP_TOLERANCE && !quiet ? HORIZON : 0;
     const curvature c = ctl_estimate_curvature(nlp, relaxed, gaps, nlp->work.corrected);
     const bool straight = c.found - c.assumed <= (real)0.5 * c.modelled + c.noise &&
-                          c.assumed - c.found <= (real)0.8 * c.modelled + c.noise;
+                          c.assumed - c.found <= (real)0.8 * c.modelled + c.noise &&
+                          c.stale <= c.modelled / 100;
     if (!straight && !nlp->work.corrected) {
         ctl_estimate_curvature(nlp, relaxed, gaps, true);
     }

@@ -13,6 +13,7 @@
 typedef struct {
     real rise, noise;
     bool among[NZ]; /* the variables that may be the cause */
+    bool pressed;   /* against a curved constraint */
 } excess;
 
 static void add(excess *e, real rise, const unsigned char *among) {
@@ -48,6 +49,7 @@ static void add_active_rows(excess *e, const nlp_solver *nlp, int k) {
             unsigned char among[NZ] = {0};
             FOR_EACH_ENTRY(b->slot - NZ, at) {
                 among[row_slot[at]] = bends_rows[row_slot[at]];
+                e->pressed |= bends_rows[row_slot[at]];
             }
             add(e, y * (margin(qp, k, b) + violation(&nlp->qp.problem, k, b, nlp->work.trial.z[k])),
                 among);
@@ -157,8 +159,14 @@ curvature ctl_estimate_curvature(nlp_solver *nlp, bool relaxed, int gaps, bool r
             added += load(&nlp->work.secant.diagonal[k][j]) * load(&step[j]) * load(&step[j]);
         }
         const real assumed = lane_sum(added) / 2;
+        /* A constraint's curvature goes with its multiplier, so none is left once it is slack. */
+        secant *estimate = &nlp->work.secant;
+        const bool stale = estimate->pressed[k] && !e.pressed && !relaxed;
+        total.stale += stale ? assumed : 0;
         if (revising) {
             revise(nlp, k, &e, assumed);
+            memset(estimate->revision[k], 0, stale * sizeof estimate->revision[k]);
+            estimate->pressed[k] = relaxed ? estimate->pressed[k] : e.pressed;
         }
         total.modelled += quadratic + assumed;
         total.assumed += assumed;

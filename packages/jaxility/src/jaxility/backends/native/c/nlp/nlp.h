@@ -130,7 +130,8 @@ typedef struct {
 /* An estimate of the diagonal that Gauss-Newton leaves out. See curvature.c. */
 typedef struct {
     real diagonal[HORIZON + 1][NZ], revision[HORIZON + 1][NZ];
-    real cost; /* of the plan that it was made for */
+    real cost;                 /* of the plan that it was made for */
+    bool pressed[HORIZON + 1]; /* whether a stage's was made against a curved constraint */
     bool revised;
 } secant;
 

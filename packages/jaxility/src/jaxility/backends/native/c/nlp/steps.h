@@ -32,6 +32,7 @@ void ctl_operating_point(const nlp_solver *nlp, int k, real *point);
 typedef struct {
     real modelled; /* the quadratic part of the step's cost, as the QP had it */
     real assumed;  /* how much of that was the secant estimate */
+    real stale;    /* how much of that was for constraints that are now slack */
     real found;    /* how much should have been */
     real gaps;     /* what the gaps cost or gain */
     real linear;   /* the cost's changes to first order, whichever way */
