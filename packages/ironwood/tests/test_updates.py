@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Key
 from numpy.testing import assert_allclose
 
-from ironwood import IronwoodError, vectorize
+from ironwood import Extend, IronwoodError, vectorize
 
 Rows = Float[Array, "*batch d"]
 X = np.arange(6, dtype=np.float32).reshape(3, 2)
@@ -74,6 +75,45 @@ def test_nnx_state_is_never_lost(nnx):
                 f(model, X)
         model.eval()
         assert_allclose(vectorize(apply)(model, X), model(X), rtol=1e-6)
+
+
+@OPTIONS
+def test_an_nnx_ensemble_can_change_its_mode_outside_and_inside_a_call(nnx, options):
+    Ensemble = Extend[nnx.Sequential, "*batch"]
+
+    def make(key: Key[Array, "*batch"]) -> Ensemble:
+        rngs = nnx.Rngs(key)
+        linear, norm = nnx.Linear(2, 4, rngs=rngs), nnx.BatchNorm(4, rngs=rngs)
+        return nnx.Sequential(linear, norm, nnx.Dropout(0.0))  # the last holds no array
+
+    def train(model: Ensemble) -> Ensemble:
+        model.train()
+        model(X)
+        return model
+
+    def predict(model: Ensemble):
+        return model(X)
+
+    def steps(keys, wrap):
+        model = wrap(make)(keys)
+        model.eval()
+        model = wrap(train)(model)
+        model.eval()
+        return wrap(predict)(model)
+
+    keys = jax.random.split(jax.random.key(0), 3)
+    expected = [steps(key, lambda body: body) for key in keys]
+    assert_allclose(steps(keys, vectorize(**options)), expected, atol=1e-5)
+
+
+def test_a_change_to_an_nnx_module_without_arrays_is_not_lost(nnx):
+    @vectorize
+    def f(layer, x: Rows):
+        layer.eval()
+        return layer(x)
+
+    with pytest.raises(IronwoodError, match="changed `layer` in place"):
+        f(nnx.Dropout(0.5), X)
 
 
 def test_equinox_state_is_returned():

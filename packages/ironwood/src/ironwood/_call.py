@@ -51,7 +51,8 @@ class Call:
         self.outputs = None
         plan, values = self.plan, self.rebuild(arrays)
         arguments = {name: values[place] for name, place in self.outline.roots.items()}
-        copies = Snapshot(self.outline, values, plan.uncopied)
+        uncopied = [i for i in plan.arrayless if values[i] is self.outline.parts[i].value]
+        copies = Snapshot(self.outline, values, uncopied)
         result = self.body.call(arguments)
         try:
             self._result = Outline({"result": result})

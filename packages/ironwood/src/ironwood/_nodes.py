@@ -58,3 +58,8 @@ def is_array(value: Any) -> bool:
 def hides_arrays(value: Any) -> bool:
     """Whether an object that cannot be opened has arrays for attributes."""
     return any(map(is_array, getattr(value, "__dict__", {}).values()))
+
+
+def records_trace(value: Any) -> bool:
+    """Whether it is the part of an NNX module that says under which trace that was made."""
+    return type(value).__name__ == "PytreeState" and type(value).__module__.startswith("flax.")

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 
 from ironwood import _returned
 from ironwood._errors import IronwoodError
-from ironwood._nodes import Node, hides_arrays, is_array, open_node
+from ironwood._nodes import Node, hides_arrays, is_array, open_node, records_trace
 
 
 @dataclass(slots=True)
@@ -62,13 +62,16 @@ class Outline:
         return part.value
 
     def rebuild(self, arrays: Mapping[int, Any]) -> list[Any]:
-        """Every part, with `arrays` in their places. Only the containers of those are copied."""
+        """Every part, with `arrays` in their places. Only the containers of those are copied.
+
+        So are NNX modules, which can be changed only under the trace that made them.
+        """
         values = [part.value for part in self.parts]
         for place, array in arrays.items():
             values[place] = array
         copied = set(arrays)
         for place, node, children in self._containers:
-            if not copied.isdisjoint(children):
+            if not copied.isdisjoint(children) or (not children and records_trace(values[place])):
                 values[place] = node.close([values[child] for child in children])
                 copied.add(place)
         return values

@@ -40,7 +40,7 @@ class Plan:
         self.shared = [i for i, prefix in enumerate(self.prefixes) if not prefix]
         self.places = [leaf.place for leaf in walk.leaves]
         self.static = walk.static
-        self.uncopied = [c.place for c in walk.containers if not c.leaves]
+        self.arrayless = [c.place for c in walk.containers if not c.leaves]
         self.rearranged = [i for i, r in enumerate(inputs) if r.start or r.option.splits]
         self.maps_nothing = (
             not any(reading.mapped for reading in inputs)
