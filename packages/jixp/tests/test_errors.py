@@ -137,6 +137,7 @@ BLOCKS += [
     # Recurrence and experts
     (f"»(recur h 8 {CELL} (mlp 8 [] 4))", "takes width 8, but the `mlp` in it gives 4"),
     (f"(recur h 8 {CELL} »(attention 8 2))", "sees one position"),
+    ("»(recur h 8 (sum identity (input h) (input a _ 8)))", "`concat` it before the `recur`"),
     (f"»(recur h 8 {CELL} (dropout 0.1))", "no dropout"),
     ("(experts 8 2 »3 block)", "3 of 2 experts"),
     ("(experts 4 2 1 »block)", "takes width 8, but it is given 4"),

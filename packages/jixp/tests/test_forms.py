@@ -207,6 +207,17 @@ def test_a_recurrence_steps_over_masked_positions(both, reverse):
     assert np.isfinite(weight(net.gradient(x, keep)[1])).all()
 
 
+@pytest.mark.parametrize("target", ["jax", "mlx"])
+def test_a_recurrence_refuses_a_sequence_for_a_vector(target):
+    xp = jnp if target == "jax" else pytest.importorskip("mlx.core")
+    source = "(define net (recur h 4 (sum identity (input h) (input goal 4))))"
+    net = jixp.compile_source(source).module(target).net
+    params, x = [{}, {}, {}], xp.array(X)
+    np.testing.assert_allclose(net(params, x, x[:, 0]), (X + X[:, :1]).cumsum(1), atol=1e-5)
+    with pytest.raises(ValueError, match="one vector for each example"):
+        net(params, x, x)
+
+
 def every_expert(params, x, top):
     """All the experts on all the tokens, and then a choice."""
     chances = jax.nn.softmax(x @ params["router"]["w"])

@@ -105,6 +105,8 @@ class Inference:
         flow = self._flow(block.body, one, place.before, bound)
         if flow.gives.axes or flow.gives.outputs:
             message = f"the body of `{block.kind}` must give one vector, but gives {flow.gives}"
+            if flow.gives.axes and isinstance(block, m.Recur):
+                message += "; to step through another sequence, `concat` it before the `recur`"
             raise JixpError(f"shape mismatch: {message}", block.span)
         return flow
 

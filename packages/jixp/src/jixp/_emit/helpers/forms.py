@@ -47,9 +47,11 @@ def _recur(cell, x, start, mask=None, reverse=False):
     keep = _check_mask(keep, x.shape[:-1])[..., None]
 
     def step(h, x, keep):
-        if mask is None:
-            return cell(x, h)
-        return $np.where(keep, cell($np.where(keep, x, 0), h), h)
+        y = cell(x if mask is None else $np.where(keep, x, 0), h)
+        if y.shape != h.shape:
+            wanted = "the inputs in a recur must be one vector for each example"
+            raise ValueError(f"{wanted}, but a step made {y.shape} of {h.shape}")
+        return y if mask is None else $np.where(keep, y, h)
 
     x, keep = $np.moveaxis(x, -2, 0), $np.moveaxis(keep, -2, 0)
     y, last = _run_steps(step, start, x, keep, reverse)
