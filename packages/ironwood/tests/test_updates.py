@@ -10,7 +10,7 @@ import pytest
 from jaxtyping import Array, Float, Key
 from numpy.testing import assert_allclose
 
-from ironwood import Extend, IronwoodError, vectorize
+from ironwood import Extend, IronwoodError, Shared, vectorize
 
 Rows = Float[Array, "*batch d"]
 X = np.arange(6, dtype=np.float32).reshape(3, 2)
@@ -104,6 +104,39 @@ def test_an_nnx_ensemble_can_change_its_mode_outside_and_inside_a_call(nnx, opti
     keys = jax.random.split(jax.random.key(0), 3)
     expected = [steps(key, lambda body: body) for key in keys]
     assert_allclose(steps(keys, vectorize(**options)), expected, atol=1e-5)
+
+
+@OPTIONS
+def test_tied_nnx_weights_stay_tied(nnx, options):
+    Ensemble = Extend[nnx.Sequential, "*batch"]
+
+    def make(key: Key[Array, "*batch"]) -> Ensemble:
+        first, last = (nnx.Linear(2, 2, rngs=nnx.Rngs(key)) for _ in range(2))
+        last.kernel = first.kernel
+        return nnx.Sequential(first, first, last)
+
+    def train(model: Ensemble) -> Ensemble:
+        gradient = nnx.grad(lambda model: model(X).mean())(model)
+        nnx.update(model, jax.tree.map(lambda p, g: p - 0.1 * g, nnx.state(model), gradient))
+        return model
+
+    keys, wrap = jax.random.split(jax.random.key(0), 3), vectorize(**options)
+    expected = [train(make(key)).layers[2].kernel[...] for key in keys]
+    for step in (wrap(train), nnx.jit(wrap(train))):
+        layers = step(wrap(make)(keys)).layers
+        assert_allclose(layers[2].kernel[...], expected, atol=1e-6)
+        assert layers[0] is layers[1]
+        assert layers[0].kernel is layers[2].kernel
+
+
+def test_one_nnx_module_can_be_both_mapped_and_shared(nnx):
+    @vectorize
+    def f(own: Extend[nnx.Linear, "*batch"], everyone: Shared[nnx.Linear]):
+        return own.kernel[...] - everyone.kernel[...].mean(0)
+
+    keys = jax.random.split(jax.random.key(0), 3)
+    stack = jax.vmap(lambda key: nnx.Linear(2, 4, rngs=nnx.Rngs(key)))(keys)
+    assert_allclose(f(stack, stack), stack.kernel[...] - stack.kernel[...].mean(0), atol=1e-6)
 
 
 def test_a_change_to_an_nnx_module_without_arrays_is_not_lost(nnx):

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from ironwood import _returned
 from ironwood._errors import IronwoodError
@@ -29,6 +30,8 @@ class Outline:
         self._traits: list[Any] = [jax.enable_x64.value]
         self._open: set[int] = set()
         self._containers: list[tuple[int, Node, list[int]]] = []
+        self._traces: set[int] = set()
+        self._ties: dict[int, int] = {}
         self.roots = {name: self._add(name, value) for name, value in values.items()}
 
     def key(self) -> Hashable:
@@ -43,9 +46,14 @@ class Outline:
         elif node := open_node(value):
             if id(value) in self._open:
                 raise IronwoodError(f"`{path}` contains itself. Pass a structure without cycles.")
+            start = len(self.parts)
             self._open.add(id(value))
             children = [self._add(path + label, child) for _, label, child in node.children]
             self._open.remove(id(value))
+            if not children and records_trace(value):
+                self._traces.add(len(self.parts))
+            elif self._traces and not self._traces.isdisjoint(children):
+                self._tie(start)
             self._containers.append((len(self.parts), node, children))
             trait = type(value), len(children)
         else:
@@ -53,6 +61,13 @@ class Outline:
         self._traits.append((path, trait))
         self.parts.append(Part(path, value, node, children))
         return len(self.parts) - 1
+
+    def _tie(self, start: int) -> None:
+        """An NNX module, whose parts begin at `start`, ties weights by holding one object twice."""
+        first: dict[int, int] = {}
+        for place, part in enumerate(self.parts[start:], start):
+            if part.node and first.setdefault(id(part.value), place) != place:
+                self._ties[place] = first[id(part.value)]
 
     def array(self, place: int) -> Any:
         """The value there as a JAX array, since a NumPy one cannot be indexed by a mapped one."""
@@ -71,7 +86,16 @@ class Outline:
             values[place] = array
         copied = set(arrays)
         for place, node, children in self._containers:
-            if not copied.isdisjoint(children) or (not children and records_trace(values[place])):
+            if not copied.isdisjoint(children) or place in self._traces:
                 values[place] = node.close([values[child] for child in children])
+                if (tie := self._ties.get(place)) is not None and _alike(
+                    values[tie], values[place]
+                ):
+                    values[place] = values[tie]
                 copied.add(place)
         return values
+
+
+def _alike(a: Any, b: Any) -> bool:
+    """Two copies of one object differ in shape if only one of them is mapped."""
+    return [*map(np.shape, jax.tree.leaves(a))] == [*map(np.shape, jax.tree.leaves(b))]
