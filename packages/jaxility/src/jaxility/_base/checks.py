@@ -60,7 +60,9 @@ def _reals(what: str, value: object, finite: bool) -> Array:
             raise JaxilityError(f"{what} must be real numbers in a regular array; got {value!r}")
         given = given.astype(np.float64)
     if finite and not all_finite(given):
-        raise JaxilityError(f"{what} must be finite; got {given.tolist()}")
+        place = np.argwhere(~np.isfinite(given))[0].tolist()
+        found = given.tolist() if given.size <= 32 else f"{given[*place]} at index {place}"
+        raise JaxilityError(f"{what} must be finite; got {found}")
     return given
 
 

@@ -29,6 +29,21 @@ def test_by_default_a_curved_limit_holds_from_the_first_step(built):
         np.testing.assert_allclose(step.u, direction, atol=0.05)
 
 
+def test_a_curved_limit_that_has_come_slack_leaves_no_trace(built):
+    """What is left is a plain QP, which one real-time iteration solves exactly."""
+    checked, exact = built(POINT, **CURVED).load(), built(POINT, **CURVED, iterations=1).load()
+    for controller in (checked, exact):
+        controller.set_constraint("root", lower=-np.inf)
+    for angle in np.linspace(0, 1, 5):
+        checked.step(np.zeros(2), x_ref=30 * np.array([np.cos(angle), np.sin(angle)]))
+    for controller in (checked, exact):
+        controller.set_constraint("speed", upper=np.inf)
+    for goal in ([16, 25], [17, 25], [17, 24]):
+        found, expected = (c.step(np.zeros(2), x_ref=goal) for c in (checked, exact))
+        assert found.status == "ok"
+        np.testing.assert_allclose(found.u, expected.u, rtol=1e-6)
+
+
 def test_by_default_a_step_keeps_out_of_where_a_constraint_is_nan(built):
     controller = built(POINT, **CURVED).load()
     controller.set_constraint("speed", upper=np.inf)
