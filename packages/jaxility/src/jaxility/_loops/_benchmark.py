@@ -109,8 +109,8 @@ def measure(
             [[(s.prepare_ns, s.feedback_ns) for s in steps] for steps in passes], float
         )
 
-    usual = np.min if rival else np.median
-    whole, feedback = usual(parts.sum(axis=2), axis=0), usual(parts[..., 1], axis=0)
+    both = np.array([parts.sum(axis=2), parts[..., 1]])
+    whole, feedback = both.min(axis=1) if rival else np.median(both, axis=1)
     figures = {
         "median": np.median(whole),
         "p99": np.percentile(whole, 99, method="higher"),

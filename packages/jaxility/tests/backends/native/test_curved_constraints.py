@@ -35,10 +35,10 @@ def test_a_curved_limit_that_has_come_slack_leaves_no_trace(built):
     for controller in (checked, exact):
         controller.set_constraint("root", lower=-np.inf)
     for angle in np.linspace(0, 1, 5):
-        checked.step(np.zeros(2), x_ref=30 * np.array([np.cos(angle), np.sin(angle)]))
+        checked.step(np.zeros(2), x_ref=[np.cos(angle), np.sin(angle)])
     for controller in (checked, exact):
         controller.set_constraint("speed", upper=np.inf)
-    for goal in ([16, 25], [17, 25], [17, 24]):
+    for goal in ([0.5, 0.8], [0.6, 0.8], [0.6, 0.7]):
         found, expected = (c.step(np.zeros(2), x_ref=goal) for c in (checked, exact))
         assert found.status == "ok"
         np.testing.assert_allclose(found.u, expected.u, rtol=1e-6)

@@ -108,9 +108,10 @@ def _config(products: Mapping[str, list[Tile]], *, small: bool, unrolled: bool) 
         ends = itertools.pairwise(itertools.accumulate(map(len, spans), initial=0))
         spans = dict(zip(spans, ends, strict=True))
 
-    macros, table = {}, []
+    macros: dict[str, Any] = {}
+    table: list[tuple[int, ...]] = []
     for name, tiles in products.items():
-        entries = [(*t[:4], *spans[t.terms]) for t in tiles]
+        entries: list[tuple[int, ...]] = [(*t[:4], *spans[t.terms]) for t in tiles]
         if not small:
             runs = []
             for size, run in itertools.groupby(sorted(entries), key=lambda entry: entry[:2]):
