@@ -18,14 +18,14 @@ from jaxility.backends import find_backend
 
 def least(artifact: jaxility.Artifact, scenario: jaxility.Scenario | None) -> tuple[float, float]:
     """The median and the worst step, each from the quickest of several processes."""
-    runs = [jaxility.benchmark(artifact, scenario, repeats=5) for _ in range(7)]
+    runs = [jaxility.benchmark(artifact, scenario, repeats=3) for _ in range(5)]
     return min(run.median_us for run in runs), min(run.worst_us for run in runs)
 
 
 def race(name: str, target: str, with_counts: bool, out: str) -> list[str]:
     case = CASES[name]()
     artifact = case.build(out, target, iterations=1)
-    ours = jaxility.benchmark(artifact, case.scenario, vs="acados", repeats=11, timeout=600)
+    ours = jaxility.benchmark(artifact, case.scenario, vs="acados", repeats=7, timeout=600)
     peer = ours.peer
     times = ours.median_us, ours.worst_us, ours.feedback_median_us
     times += peer.median_us, peer.worst_us, peer.feedback_median_us

@@ -52,7 +52,8 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     in_dynamics = shared[: problem.dynamics.function.numel_in(2)]
     tolerance = problem.method.tolerance or (1e-3 if precision == "float32" else 1e-6)
     # Capped, so that the dual method's time and memory stay linear in the horizon.
-    most_active = _padded(min(2 * problem.grid.horizon * nu, 32 + 8 * nu), lanes)
+    room = (4 + nu) * (8 if lanes > 1 else 6)  # a microcontroller's RAM is dearer
+    most_active = _padded(min(2 * problem.grid.horizon * nu, room), lanes)
     special.kernels |= {
         "SINGLE_PRECISION": int(precision == "float32"),
         "LANES": lanes,
