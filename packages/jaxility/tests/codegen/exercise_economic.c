@@ -11,9 +11,10 @@ enum { N = ECONOMIC_HORIZON, NX = ECONOMIC_NX, NU = ECONOMIC_NU, BAD = ECONOMIC_
 /* The linker sends the solver's recursions through here. */
 static int factorisations;
 bool __real_economic_riccati_backward(void *, const void *, int, int, int);
-bool __wrap_economic_riccati_backward(void *qp, const void *cost, int mode, int last, int factors) {
-    factorisations += factors;
-    return __real_economic_riccati_backward(qp, cost, mode, last, factors);
+bool __wrap_economic_riccati_backward(void *qp, const void *cost, int mode, int reduced,
+                                      int factored) {
+    factorisations += factored >= 0;
+    return __real_economic_riccati_backward(qp, cost, mode, reduced, factored);
 }
 
 static void check_refusals(economic_workspace *w) {
