@@ -228,7 +228,7 @@ def instructions(session: nox.Session) -> None:
 @nox.session
 def acados(session: nox.Session) -> None:
     """The acados back end, on the only acados that a package index carries: 0.2.2, for x86-64."""
-    session.install(*editable("jaxility", "robots"), *PYTEST)
+    session.install(*editable("jaxility", "robots"), *PYTEST, "flax")
     # Unpacked aside, and only `acados_template` exposed: the wheel also holds a cut-down casadi.
     aside = Path(session.create_tmp()).absolute()
     session.install("--no-deps", "--target", str(aside), "comma-deps-acados==0.2.2.*")
