@@ -46,6 +46,8 @@ def test_both_back_ends_agree(built, robot, template):
 
 @pytest.mark.parametrize("case", ["plain", "cost", "radau"])
 def test_learned_models_agree_as_their_weights_change(built, case):
+    if find_acados().legacy and case != "plain":
+        pytest.skip("acados 0.2.2 takes minutes to compile these")
     robot = learned.frozen(learned.NET, integrator="radau") if case == "radau" else learned.ROBOT
     scenario = jaxility.Scenario(learned.X, 10, params={"net": learned.OTHER})
     critic = jaxility.Cost(lambda x, u: learned.value(x, u, {"critic": learned.OTHER}))
