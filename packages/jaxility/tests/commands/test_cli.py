@@ -139,7 +139,7 @@ def test_a_plot_never_replaces_someone_elses_file(cli, tmp_path):
 def test_listings(cli):
     assert len(json.loads(cli("coverage --json")[1])["primitives"]) == len(COVERAGE_TABLE)
     assert any(line.startswith("sin ") for line in cli("coverage")[1].splitlines())
-    assert len(json.loads(cli("targets --json")[1])["targets"]) == 15
+    assert len(json.loads(cli("targets --json")[1])["targets"]) == 16
 
 
 def test_targets_says_what_to_install(cli, monkeypatch):
