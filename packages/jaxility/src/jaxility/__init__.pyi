@@ -35,6 +35,7 @@ from .robot import (
     ImplicitRobot as ImplicitRobot,
     Robot as Robot,
     Scenario as Scenario,
+    Sole as Sole,
     attitude_error as attitude_error,
 )
 from .runtime import Controller as Controller, Plan as Plan, Step as Step

@@ -1,5 +1,6 @@
 from ._centroidal import GRAVITY as GRAVITY, on_ground as on_ground
 from ._equations import Residual as Residual, inverse_pattern as inverse_pattern
+from ._feet import Foot as Foot, Sole as Sole, cone as cone, read_feet as read_feet
 from ._integrator import (
     Collocation as Collocation,
     Explicit as Explicit,
