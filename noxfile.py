@@ -129,7 +129,8 @@ def robots(session: nox.Session) -> None:
     """Real robots' files, against Pinocchio and MuJoCo."""
     session.install(*editable("jaxility", "robots"), *PYTEST, "--group", "robots")
     session.run(
-        "pytest", *(f"{INTEGRATION}/test_{name}.py" for name in ("pinocchio", "real_robots"))
+        "pytest",
+        *(f"{INTEGRATION}/test_{name}.py" for name in ("pinocchio", "real_robots", "real_plants")),
     )
 
 

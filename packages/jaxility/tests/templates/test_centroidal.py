@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxility
-from jaxility import CentroidalRobot, JaxilityError, ModelWarning, Robot, Scenario
+from jaxility import CentroidalRobot, JaxilityError, Robot, Scenario
 
 
 @pytest.mark.slow
@@ -42,10 +42,9 @@ def test_one_contact_under_changing_friction_and_a_force_limit(built):
 
 
 def test_a_floating_robot_reduces_to_one_body():
-    with pytest.warns(ModelWarning, match="contact is not modelled"):
-        robot = Robot.from_file(
-            Path(__file__).parents[1] / "robot/hopper.xml", locked=["pitch"], substeps=1
-        )
+    robot = Robot.from_file(
+        Path(__file__).parents[1] / "robot/hopper.xml", locked=["pitch"], substeps=1
+    )
     body, q = robot.centroidal(["foot"]), robot.neutral
     np.testing.assert_allclose(
         body.params["feet"][0], robot.frame_pose(q, "foot").position, atol=1e-6

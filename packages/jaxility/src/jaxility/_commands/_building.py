@@ -54,18 +54,24 @@ def _build_and_try(order: Order) -> Outcome:
 
 
 def simulate(
-    order: Order, *, plot: Annotated[str | None, "a .png, .svg or .pdf to draw the run in"] = None
+    order: Order,
+    *,
+    plot: Annotated[str | None, "a .png, .svg or .pdf to draw the run in"] = None,
+    animate: Annotated[str | None, "a .gif, .mp4 or .webm to show a file's robot moving in"] = None,
 ) -> Report:
-    """Build, and close the loop against the JAX plant."""
-    if plot is not None:
-        picture = _loops.check_plot_path(plot).resolve()
-        if order.out is not None and picture.is_relative_to(Path(order.out).resolve()):
+    """Build, and close the loop against the scenario's plant."""
+    pictures = [] if plot is None else [_loops.check_plot_path(plot)]
+    pictures += [] if animate is None else [_loops.check_animation_path(animate)]
+    for picture in pictures:
+        if order.out is not None and picture.resolve().is_relative_to(Path(order.out).resolve()):
             raise JaxilityError("a plot inside the build's folder would fail its verification")
-    artifact, scenario = _build_to_run(order)
+    artifact, scenario = _build_to_run(order, to_draw=animate is not None)
     run = jaxility.simulate(artifact, scenario)
     rows = _commands.loop_rows(artifact, run)
     if plot is not None:
         rows.append(("plot", str(run.plot(plot))))
+    if animate is not None:
+        rows.append(("animation", str(run.animate(animate))))
     data = _commands.summary(run) | {"x": run.x.tolist(), "u": run.u.tolist(), "status": run.status}
     if artifact.manifest.problem.composition:
         data |= {"path": run.path, "reason": run.reason}
@@ -111,10 +117,12 @@ def bench(
     return Report(dataclasses.asdict(result), table(_commands.bench_rows(result)))
 
 
-def _build(order: Order, out: str | Path | None, *, to_run: bool) -> Run:
+def _build(order: Order, out: str | Path | None, *, to_run: bool, to_draw: bool = False) -> Run:
     found, template_options, scenario, composition = _commands.read_options(
         order.robot, order.options
     )
+    if to_draw:
+        _loops.check_drawable(found)
     if scenario is None and to_run and not isinstance(found, robot.Preset):
         raise JaxilityError(
             f"{found.name} needs a scenario: give --options, with x0 and steps under [scenario]"
@@ -147,8 +155,11 @@ def _build(order: Order, out: str | Path | None, *, to_run: bool) -> Run:
     return artifact, scenario
 
 
-def _build_to_run(order: Order) -> Run:
+def _build_to_run(order: Order, *, to_draw: bool = False) -> Run:
     with tempfile.TemporaryDirectory(prefix="jaxility-") as temporary:
         return _build(
-            order, Path(temporary, "build") if order.out is None else order.out, to_run=True
+            order,
+            Path(temporary, "build") if order.out is None else order.out,
+            to_run=True,
+            to_draw=to_draw,
         )

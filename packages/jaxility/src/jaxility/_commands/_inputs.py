@@ -1,6 +1,7 @@
 """All that a `build` command depends on, where that can be known without importing JAX."""
 
 import dataclasses
+import html
 import importlib.util
 import os
 import re
@@ -8,15 +9,16 @@ import sys
 import time
 from pathlib import Path
 
-from jaxility import _base, manifest, targets
+from jaxility import _base, manifest, robot as robots, targets
 from jaxility._base import JaxilityError, as_path, read_head, read_text
 from jaxility._commands._arguments import Order
 
 _OURS = ("jaxility", "jaxpr_core")
 _THEIRS = ("jax", "jaxlib", "numpy", "scipy", "casadi", "mujoco", "pydantic", "ziglang")
 _VARIABLES = ("JAX_", "XLA_", "NPY_", "OPENBLAS_", "MKL_", "CASADI", "MUJOCO_")
-# An MJCF's includes and meshes. Nothing that a URDF names, in a `filename`, is opened.
+# An MJCF's includes and meshes. A URDF's meshes, each a `filename`, can be found from here.
 _NAMES_ANOTHER_FILE = re.compile(r"\bfile\s*=|<!DOCTYPE")
+_MESH = re.compile(r"""\bfilename\s*=\s*(["'])(.*?)\1""", re.DOTALL)
 _STARTED = time.time()
 
 
@@ -54,7 +56,16 @@ def _order(order: Order) -> object:
         order.out is None,
         robot and read_head(_file(order.robot)),
         isinstance(order.options, str) and read_head(_file(order.options)),
+        [_mesh(html.unescape(name), _file(order.robot)) for _, name in _MESH.findall(robot)],
     )
+
+
+def _mesh(name: str, urdf: Path) -> object:
+    """By its size and times, since a robot's meshes may take long to read."""
+    if (file := robots.find_mesh(name, urdf)) is None:
+        return None
+    status = file.stat()
+    return str(file), status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
 def _file(given: object) -> Path:

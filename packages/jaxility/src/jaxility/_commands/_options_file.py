@@ -24,7 +24,7 @@ _KEYS = {
         "feet",
         "stance",
     ),
-    "scenario": ("x0", "steps", "x_ref", "u_ref", "params", "preview", "plant"),
+    "scenario": ("x0", "steps", "x_ref", "u_ref", "params", "preview", "plant", "pushes"),
     "composition": tuple(field.name for field in dataclasses.fields(Composition)),
 }
 

@@ -13,6 +13,7 @@ def summary(run: Simulation) -> dict[str, Any]:
         "steps": len(run.u),
         "cost": run.cost,
         "violation": run.violation,
+        "fell": run.fell,
         "statuses": dict(collections.Counter(run.status)),
         "reasons": count_reasons(run),
         "final_state": run.x[-1].tolist(),
@@ -22,7 +23,8 @@ def summary(run: Simulation) -> dict[str, Any]:
 def outcome(run: Simulation) -> str:
     counts = ", ".join(f"{n} {status}" for status, n in collections.Counter(run.status).items())
     passed = f", constraints passed by up to {run.violation:.2g}" if run.violation > 1e-6 else ""
-    return f"{len(run.u)} steps ({counts or 'none'}), cost {run.cost:.6g}{passed}"
+    fell = ", and it fell" * run.fell
+    return f"{len(run.u)} steps ({counts or 'none'}), cost {run.cost:.6g}{passed}{fell}"
 
 
 def loop_rows(artifact: Artifact, run: Simulation) -> list[tuple[str, str]]:

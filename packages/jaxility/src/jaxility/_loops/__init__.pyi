@@ -1,3 +1,4 @@
+from ._animate import check_animation_path as check_animation_path, check_drawable as check_drawable
 from ._benchmark import Benchmark as Benchmark, benchmark as benchmark, measure as measure
 from ._connection import find_station as find_station
 from ._hil import HilResult as HilResult, run_hil as run_hil

@@ -29,6 +29,7 @@ class Schedule:
         self, scenario: Scenario, problem: Problem, composition: CompositionRecord | None
     ) -> None:
         self.steps, self.plant = scenario.steps, scenario.plant
+        self.pushes = {step: np.asarray(push) for step, push in (scenario.pushes or {}).items()}
         self._actions, self._composition = scenario.actions, composition
         inputs = composition.inputs if composition else None
         if scenario.actions is not None and (inputs is None or "u_controller" in inputs):

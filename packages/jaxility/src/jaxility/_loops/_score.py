@@ -23,17 +23,19 @@ def score(problem: Problem, schedule: Schedule, x: Array, u: Array) -> tuple[flo
 
 def runs_away(problem: Problem, schedule: Schedule, x: Array, u: Array, precision: str) -> bool:
     """Whether the error grows to the end. That must hold against the references of each step and
-    against the last that the controller saw, so that the plant has moved, and not its goal."""
+    against the last that the controller saw, so that the plant has moved, and not its goal.
+    Only what follows the last push counts."""
     steps = len(u)
-    if steps < 4 * _SHORTEST_SPELL:
+    pushed = max((step for step in schedule.pushes if step < steps), default=0)
+    if steps - pushed < 4 * _SHORTEST_SPELL:
         return False
     sizes = np.zeros((1, len(stage_weight(problem))))
     sizes[0, : problem.nx + problem.nu] = np.append(x[0], u[0])
     rounding = np.sqrt(np.finfo(precision).eps * _squares(problem, sizes))
     for settings in (np.arange(steps), np.full(steps, steps - 1 + schedule.ahead)):
-        errors = _evaluate(problem, schedule, x, u, settings)[0]
+        errors = _evaluate(problem, schedule, x, u, settings)[0][pushed:]
         # An objective may well be worth a growing error, if the cost as a whole is falling.
-        before, after = stage_cost(problem, errors)[[-1 - steps // 4, -1]]
+        before, after = stage_cost(problem, errors)[[-1 - len(errors) // 4, -1]]
         if problem.has_objective and after <= before:
             return False
         horizon = round(sum(problem.grid.time_steps) / problem.grid.dt)

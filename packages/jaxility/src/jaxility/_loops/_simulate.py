@@ -1,6 +1,7 @@
 """The closed loop that `simulate`, `run_hil` and `benchmark` share."""
 
 import collections
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from jaxility._base import Array, JaxilityError, PathLike, checks, warn
+from jaxility._loops._ground import FallWatch, pushes
 from jaxility._loops._schedule import Demand, Schedule
 from jaxility._loops._score import runs_away, score
 from jaxility._pipeline import Artifact
 from jaxility._problem import next_state
 from jaxility.lowering import jit_quickly, scope
 from jaxility.manifest import Manifest
-from jaxility.robot import ArticulatedRobot, Preset, Scenario
+from jaxility.robot import ArticulatedRobot, Preset, Robot, Scenario
 from jaxility.runtime import SOLVED, Step, path_of
 
 
@@ -36,6 +38,8 @@ class Simulation:
     """As each `Step` gave it."""
     runs_away: bool
     """Whether the run ends with its error growing, by the plant's own motion, and not slowing."""
+    _fall: str | None = field(repr=False)
+    _robot: Robot = field(repr=False)
     _manifest: Manifest = field(repr=False)
     _demands: tuple[Demand, ...] = field(repr=False)
 
@@ -48,10 +52,15 @@ class Simulation:
         return tuple(map(path_of, self.reason))
 
     @property
+    def fell(self) -> bool:
+        """Whether the base sank to half of its height or tipped over, which ends the run."""
+        return self._fall is not None
+
+    @property
     def ok(self) -> bool:
         """Whether every step was solved or merely ran out of time, and the plant stayed in hand."""
         finite = bool(np.isfinite(self.x).all())
-        return set(self.status) <= set(SOLVED) and finite and not self.runs_away
+        return set(self.status) <= set(SOLVED) and finite and not (self.runs_away or self.fell)
 
     def plot(self, path: PathLike) -> Path:
         """Draw the states and inputs, with their references and bounds: PNG, SVG or PDF."""
@@ -66,6 +75,12 @@ class Simulation:
             reasons=self.reason,
             cost=self.cost,
         )
+
+    def animate(self, path: PathLike) -> Path:
+        """Draw a robot from a file as it moves: a GIF, or with ffmpeg an MP4 or a WebM."""
+        from jaxility._loops._animate import animate  # as are SciPy and Pillow
+
+        return animate(path, self._robot, self.x, self.fell)
 
 
 def simulate(artifact: Artifact, scenario: Scenario | None = None) -> Simulation:
@@ -98,10 +113,15 @@ def close_loop(
     artifact: Artifact, schedule: Schedule, control: Callable[[Array, Demand], Step | None]
 ) -> Simulation:
     """`control` may end the run early by returning `None`."""
-    problem, plant = artifact.manifest.problem, _plant(artifact, schedule)
+    problem, robot = artifact.manifest.problem, artifact.robot
+    changes, given = pushes(robot, schedule), _given_plant(robot, schedule)
+    plant = (lambda k, x, u: given(x, u)) if given else _own_plant(artifact, schedule)
+    watch, fall = FallWatch(robot, problem.template, schedule, given), None
     states, steps = [schedule.x0], list[Step]()
     demands, sent = list[Demand](), [schedule.resting] * problem.delay
     for k, demand in enumerate(schedule.demands()):
+        if k in changes:
+            states[-1] = states[-1] + changes[k]
         u_last = steps[-1].u if steps else np.zeros(problem.nu)
         demands.append(schedule.with_action(demand, k, states[-1], u_last))
         if (step := control(states[-1], demands[-1])) is None:
@@ -110,6 +130,8 @@ def close_loop(
         sent.append(step.u)
         following = plant(k, states[-1].copy(), sent[k].copy())
         states.append(checks.vector("the plant's next state", following, problem.nx, finite=False))
+        if fall := watch.how_it_fell(k, states[-1]):
+            break
 
     x, u = np.array(states), np.reshape([step.u for step in steps], (-1, problem.nu))
     statuses = tuple(step.status for step in steps)
@@ -118,14 +140,16 @@ def close_loop(
     with np.errstate(all="ignore"):
         cost, violation = score(artifact._built.problem, schedule, x, applied)
         lost = runs_away(artifact._built.problem, schedule, x, applied, problem.precision)
-    reasons, manifest = tuple(step.reason for step in steps), artifact.manifest
-    return Simulation(
-        x, u, statuses, x_ref, u_ref, cost, violation, reasons, lost, manifest, tuple(demands)
-    )
+    reasons = tuple(step.reason for step in steps)
+    private = fall, robot, artifact.manifest, tuple(demands)
+    return Simulation(x, u, statuses, x_ref, u_ref, cost, violation, reasons, lost, *private)
 
 
 def why_not_ok(run: Simulation) -> str:
     failed = (f"step {k} is {s}" for k, s in enumerate(run.status) if s not in SOLVED)
+    if run.fell:
+        before = "".join(f"; before that, {text}" for text in itertools.islice(failed, 1))
+        return f"it fell at step {len(run.u) - 1}: {run._fall}{before}"
     return next(failed, "it runs away" if run.runs_away else "its last state is not finite")
 
 
@@ -134,16 +158,17 @@ def count_reasons(run: Simulation) -> dict[str, int] | None:
     return dict(collections.Counter(filter(None, run.reason)).most_common()) or None
 
 
-def _plant(artifact: Artifact, schedule: Schedule) -> Callable[[int, Array, Array], Any]:
-    robot, custom = artifact.robot, schedule.plant
-    if isinstance(custom, str):
-        if not isinstance(robot, ArticulatedRobot) or robot._mujoco is None:
-            raise JaxilityError(
-                f"a MuJoCo plant needs a robot from a URDF or MJCF file; {robot.name} is not"
-            )
-        custom = robot._mujoco()
-    if custom:
-        return lambda k, x, u: custom(x, u)
+def _given_plant(robot: Robot, schedule: Schedule) -> Callable[[Array, Array], Any] | None:
+    if not isinstance(schedule.plant, str):
+        return schedule.plant
+    if not isinstance(robot, ArticulatedRobot) or robot._scene is None:
+        raise JaxilityError(
+            f"a MuJoCo plant needs a robot from a URDF or MJCF file; {robot.name} is not"
+        )
+    return robot._mujoco()
+
+
+def _own_plant(artifact: Artifact, schedule: Schedule) -> Callable[[int, Array, Array], Any]:
     problem = artifact._built.problem
     advance = jit_quickly(next_state(problem))
 

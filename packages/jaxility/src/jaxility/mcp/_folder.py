@@ -1,6 +1,7 @@
 """The folder that a server was started for, and the checks that keep a request inside it."""
 
 import os
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from jaxility._commands import read_composition
 from jaxility._pipeline import FILE_SUFFIXES
 
 # MuJoCo is never asked to open these: the reader drops them first.
-_APPEARANCE = ("hfield", "skin", "texture")
+_APPEARANCE = ("skin", "texture")
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Folder:
     def admit(self, request: dict[str, Any]) -> None:
         """Refuse a request that would reach outside, or run code. It has a command's arguments."""
         keys = request.get("key")
-        named = [request.get(name) for name in ("path", "out", "plot")]
+        named = [request.get(name) for name in ("path", "out", "plot", "animate")]
         for path in (*named, *(keys if isinstance(keys, list) else [keys])):
             if path is not None:
                 self._inside(path)
@@ -36,6 +37,10 @@ class Folder:
                 self._source(name, request[name])
         if request.get("options") is not None:
             self._options(request["options"])
+
+    def confining(self) -> AbstractContextManager[None]:
+        """For the request's run, which opens a URDF's meshes only if it needs them."""
+        return robot.admitting_meshes(self._inside)
 
     def _inside(self, given: PathLike) -> Path:
         """Its parent too, since a link that leads back in may itself stand outside."""
@@ -73,12 +78,12 @@ class Folder:
         self._inside(path)
         root = robot.read_xml(path, self._inside)
         if root.tag != "mujoco":
-            return  # nothing that a URDF names is opened
+            return  # its meshes are admitted as they are opened
         folders = [c.get(key) for c in root.iter("compiler") for key in ("meshdir", "assetdir")]
         for element in root.iter():
             if (file := element.get("file")) is None or element.tag in _APPEARANCE:
                 continue
-            if element.tag != "mesh":
+            if element.tag not in ("mesh", "hfield"):
                 raise JaxilityError(
                     f"{path}: the server cannot tell what MuJoCo would open for <{element.tag} "
                     f"file={file!r}>. Use <include>, or the command line."

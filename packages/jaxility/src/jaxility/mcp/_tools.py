@@ -64,6 +64,7 @@ def _tool(name: str, folder: Folder) -> Callable[..., ToolResult]:
             request["options"] = _with_infinities(request["options"])
         with (
             _ONE_AT_A_TIME,
+            folder.confining(),
             contextlib.redirect_stdout(sys.stderr),
             warnings.catch_warnings(record=True, action="always", category=ModelWarning) as heard,
         ):

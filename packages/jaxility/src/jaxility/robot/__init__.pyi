@@ -26,7 +26,14 @@ from ._system import (
     methods_for as methods_for,
     rest_state as rest_state,
 )
-from .formats import is_jaxterity as is_jaxterity, read_xml as read_xml
+from .formats import (
+    Figure as Figure,
+    Solid as Solid,
+    admitting_meshes as admitting_meshes,
+    find_mesh as find_mesh,
+    is_jaxterity as is_jaxterity,
+    read_xml as read_xml,
+)
 from .rigid import (
     Joint as Joint,
     Link as Link,

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import jaxpr_core as jc
-from jaxility._base import Array, JaxilityError, checks, unknown
+from jaxility._base import Array, JaxilityError, checks, unknown, warn
 from jaxility.lowering import jit_quickly
-from jaxility.robot import rigid
+from jaxility.robot import formats, rigid
 from jaxility.robot._choice import for_joints
 from jaxility.robot._integrator import Integrator
 from jaxility.robot._stiffness import MAX_SUBSTEPS
@@ -19,7 +19,6 @@ from jaxility.robot._system import BASE_POSE, BASE_VELOCITY, MAX_SIZE, ControlSy
 from jaxility.robot.rigid import (
     Frame,
     Mechanism,
-    Plant,
     Pose,
     Tree,
     assemble,
@@ -42,7 +41,7 @@ class ArticulatedSystem(ControlSystem):
     _tree: Tree
     _width: float
     _driven: Any
-    _mujoco: Callable[[], Plant] | None
+    _scene: Callable[[bool], "formats.Scene"] | None
 
     def __init__(
         self,
@@ -85,7 +84,8 @@ class ArticulatedSystem(ControlSystem):
             _tree=tree,
             _width=checks.positive("friction_width", friction_width),
             _driven=len(velocity) + np.array(driven),
-            _mujoco=mechanism.plant and functools.partial(mechanism.plant, tree, held, dt),
+            _scene=mechanism.scene
+            and functools.cache(functools.partial(mechanism.scene, tree, held, neutral)),
         )
 
         low, high = tree.each("limits").T
@@ -181,6 +181,28 @@ class ArticulatedSystem(ControlSystem):
     def centre_of_mass(self, q: ArrayLike) -> jax.Array:
         """Of all links, those fixed to the world included."""
         return jnp.asarray(rigid.centre_of_mass(self._tree, *_vectors(q=(q, self.nq))))
+
+    def lowest_point(self, q: ArrayLike, frame: str | None = None) -> Array | None:
+        """Of the file's collision shapes, in the world: of all, or of those that move as one body
+        with this frame. `None` if there are none. Unlike the other methods, this is NumPy."""
+        checked = checks.vector("q", q, self.nq)
+        checks.attitudes("q", checked, self.quaternions)
+        body = None if frame is None else self._frame(frame).body
+        scene = self._with_shapes()
+        return formats.lowest_point(scene, checked, body) if scene else None
+
+    def _with_shapes(self) -> "formats.Scene | None":
+        scene = self._scene(True) if self._scene else None
+        if scene:
+            scene.warn_of_missing_shapes(self.name)
+        return scene
+
+    def _mujoco(self) -> "formats.MujocoPlant":
+        assert self._scene is not None
+        scene = (self._tree.floating and self._with_shapes()) or self._scene(False)
+        if self._tree.floating and not scene.shapes:
+            warn(f"{self.name}: contact is not modelled, since no link has a collision shape")
+        return formats.MujocoPlant(scene, self.dt)
 
     def _exactly(self, function: Callable[[Any], Any], q: Array) -> Array:
         with jc.x64(True):

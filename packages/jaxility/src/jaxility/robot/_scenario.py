@@ -19,6 +19,8 @@ class Scenario:
     With `preview`, the controller sees a horizon of them ahead, rows past `steps` included.
     `plant(x, u)` returns the next state, and is by default the robot's JAX dynamics with the same
     parameters. For a robot from a file, `plant="mujoco"` is MuJoCo's simulation of that file.
+    `pushes` maps a step to a sudden change just before it: of the base's velocity in the world's
+    axes, of that and its angular velocity, or of the whole state.
     `actions` stands for a policy outside a composed build. It is called with the policy's inputs
     at the policy's rate, and returns an action, or `None` if it has none in time.
     """
@@ -32,6 +34,7 @@ class Scenario:
     preview: bool = False
     plant: Callable[[Array, Array], ArrayLike] | Literal["mujoco"] | None = None
     actions: Callable[..., ArrayLike | None] | None = None
+    pushes: Mapping[int, ArrayLike] | None = None
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -43,9 +46,26 @@ class Scenario:
         if not isinstance(self.params, Mapping | None):
             raise JaxilityError(f"params must map names to values; got {self.params!r}")
         fields["preview"] = checks.flag("preview", self.preview)
+        if self.pushes is not None:
+            fields["pushes"] = _pushes(self.pushes, self.steps)
         if self.actions is not None and not callable(self.actions):
             raise JaxilityError(f"actions must be a function; got {self.actions!r}")
         if self.plant is not None and not callable(self.plant):
             fields["plant"] = choose(
                 "plant, other than a function step(x, u),", self.plant, ["mujoco"]
             )
+
+
+def _pushes(given: object, steps: int) -> dict[int, Array]:
+    if not isinstance(given, Mapping):
+        raise JaxilityError(f"pushes must map steps to changes of velocity; got {given!r}")
+    pushes = {}
+    for key, change in given.items():
+        spelled = isinstance(key, str) and key.isdecimal() and len(key) < 20  # as TOML's keys are
+        step = checks.integer("a push's step", int(key) if spelled else key, 0, steps - 1)
+        if step in pushes:
+            raise JaxilityError(f"there are two pushes at step {step}")
+        pushes[step] = checks.array(f"the push at step {step}", change)
+        if pushes[step].ndim != 1:
+            raise JaxilityError(f"the push at step {step} must be a vector; got {change!r}")
+    return pushes

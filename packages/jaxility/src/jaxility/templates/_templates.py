@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
-from jaxility._base import JaxilityError, choose
+from jaxility._base import JaxilityError, choose, warn
 from jaxility._problem import Problem as Problem
-from jaxility.robot import CentroidalRobot, Robot
+from jaxility.robot import ArticulatedRobot, CentroidalRobot, Robot
 from jaxility.templates._centroidal import centroidal_mpc
 from jaxility.templates._tracking import lqr, tracking_mpc
 from jaxility.templates._whole_body import wbc
@@ -15,12 +15,15 @@ TEMPLATES: dict[str, Callable[..., Problem]] = {
     "WBC": wbc,
     "CentroidalMPC": centroidal_mpc,
 }
+WITHOUT_CONTACT = ("LQR", "TrackingMPC", "WBC")
 
 
 def make_problem(robot: Robot, template: object, options: object) -> Problem:
     if template is None:
         template = "CentroidalMPC" if isinstance(robot, CentroidalRobot) else "TrackingMPC"
-    make = TEMPLATES[choose("template", template, TEMPLATES)]
+    template = choose("template", template, TEMPLATES)
     if not isinstance(options, Mapping) or not all(isinstance(name, str) for name in options):
         raise JaxilityError(f"template_options must map names to values; got {options!r}")
-    return make(robot, **options)
+    if template in WITHOUT_CONTACT and isinstance(robot, ArticulatedRobot) and robot._tree.floating:
+        warn(f"{robot.name}: contact is not modelled by {template}, so the base is in free flight")
+    return TEMPLATES[template](robot, **options)

@@ -8,36 +8,36 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
-from jaxility._base import JaxilityError, read_text
-from jaxility.robot.formats._mjcf import read_mjcf
-from jaxility.robot.formats._mujoco import MujocoPlant, spec_of
+from jaxility._base import Array, JaxilityError, read_text
+from jaxility.robot.formats._mjcf import read_mjcf, with_shapes
+from jaxility.robot.formats._mujoco import spec_of
+from jaxility.robot.formats._scene import Scene
 from jaxility.robot.formats._urdf import read_urdf
+from jaxility.robot.formats._urdf_shapes import add_shapes
 from jaxility.robot.formats._urdf_values import unexpanded
-from jaxility.robot.rigid import Mechanism, Plant, Tree, floating_root
+from jaxility.robot.rigid import Mechanism, Tree, floating_root
 
 
 def read_file(path: Path) -> Mechanism:
     root = read_xml(path)
     if root.tag == "robot":
-        mechanism, spec = read_urdf(root, path), None
+        mechanism = read_urdf(root, path)
     elif root.tag == "mujoco":
-        mechanism, spec = read_mjcf(root, path)
+        mechanism, bare = read_mjcf(root, path)
     else:
         raise JaxilityError(f"{path} starts with <{root.tag}>; URDF has <robot> and MJCF <mujoco>")
+    path = path.absolute()  # meshes are read when they are needed, perhaps from another directory
 
-    def plant(tree: Tree, locked: Mapping[str, float], dt: float) -> Plant:
-        links = mechanism.links if spec is None else ()
-        return MujocoPlant(
-            spec or spec_of(links, floating_root(links, tree.floating, locked)),
-            dt=dt,
-            floating=tree.floating,
-            moving=[joint.name for joint in tree.joints],
-            driven=[joint.name for joint in tree.joints if joint.effort is not None],
-            locked=locked,
-            links=links,
-        )
+    def scene(tree: Tree, locked: Mapping[str, float], neutral: Array, shapes: bool) -> Scene:
+        links = mechanism.links if root.tag == "robot" else ()
+        if links:
+            spec = spec_of(links, floating_root(links, tree.floating, locked))
+            left_out = add_shapes(spec, root, path, links) if shapes else []
+        else:
+            spec, left_out = with_shapes(root, path) if shapes else (bare.copy(), [])
+        return Scene(spec, tree, locked, neutral, links=links, left_out=left_out)
 
-    return replace(mechanism, plant=plant)
+    return replace(mechanism, scene=scene)
 
 
 def read_xml(path: Path, admit: Callable[[Path], object] = lambda _: None) -> Element:

@@ -1,7 +1,7 @@
 """MJCF through MuJoCo: its actuators as effort limits, and a list of what is left out."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,9 +38,7 @@ _SWITCHES = {
 def read_mjcf(root: Element, path: Path) -> tuple[Mechanism, Any]:
     """The mechanism, and MuJoCo's specification of it. Includes are already in `root`."""
     with listening(path) as heard:
-        spec = mujoco.MjSpec.from_string(ElementTree.tostring(root, "unicode"))
-        spec.modelfiledir = str(path.absolute().parent)
-        spec.compiler.fusestatic = False
+        spec = _spec(root, path)
         model = _compile(spec, path, _drop_appearance(spec))
 
     efforts, omissions = _efforts(model)
@@ -61,6 +59,38 @@ def read_mjcf(root: Element, path: Path) -> tuple[Mechanism, Any]:
     return Mechanism(
         name, tuple(links), gravity, tuple(omissions), efforts is not None, _has_ground(model)
     ), spec
+
+
+def _spec(root: Element, path: Path) -> Any:
+    spec = mujoco.MjSpec.from_string(ElementTree.tostring(root, "unicode"))
+    spec.modelfiledir = str(path.absolute().parent)
+    spec.compiler.fusestatic = False
+    return spec
+
+
+def with_shapes(root: Element, path: Path) -> tuple[Any, list[str]]:
+    """The specification with the meshes and terrain that can touch, and those that are missing."""
+    missing: dict[str, str] = {}
+    with listening(path):
+        while True:
+            spec = _spec(root, path)
+            paired = {name for pair in spec.pairs for name in (pair.geomname1, pair.geomname2)}
+            solid = set()
+            for geom in spec.geoms:
+                if (asset := geom.meshname or geom.hfieldname) in missing:
+                    geom.contype = geom.conaffinity = 0
+                elif asset and (geom.contype or geom.conaffinity or geom.name in paired):
+                    solid.add(asset)
+            _drop_appearance(spec, solid)
+            try:
+                spec.compile()
+            except ValueError as error:
+                asset = _unopened((*spec.meshes, *spec.hfields), error)
+                if asset is None or _asset_name(asset) in missing:
+                    raise
+                missing[_asset_name(asset)] = f"a geom is {asset.file}, which cannot be found"
+            else:
+                return spec, list(missing.values())
 
 
 def _disabled(model: Any, *flags: str) -> bool:
@@ -95,22 +125,23 @@ def _compile(spec: Any, path: Path, weighed: dict[str, str]) -> Any:
     try:
         return spec.compile()
     except ValueError as error:
-        for mesh in spec.meshes:
-            if (
-                mesh.file
-                and "opening file" in str(error)
-                and f"{Path(mesh.file).name}'" in str(error)
-            ):
-                raise JaxilityError(
-                    f"{path}: body {weighed[_mesh_name(mesh)]!r} takes its inertia from mesh "
-                    f"{_mesh_name(mesh)!r}, which is missing. Supply {mesh.file}, or give the body "
-                    "an <inertial>."
-                ) from error
-        raise
+        if (mesh := _unopened(spec.meshes, error)) is None:
+            raise
+        raise JaxilityError(
+            f"{path}: body {weighed[_asset_name(mesh)]!r} takes its inertia from mesh "
+            f"{_asset_name(mesh)!r}, which is missing. Supply {mesh.file}, or give the body "
+            "an <inertial>."
+        ) from error
 
 
-def _drop_appearance(spec: Any) -> dict[str, str]:
-    """Keep only the meshes that some body's inertia is computed from, each with that body."""
+def _unopened(assets: Iterable[Any], error: ValueError) -> Any:
+    named = (a for a in assets if a.file and f"{Path(a.file).name}'" in str(error))
+    return next(named, None) if "opening file" in str(error) else None
+
+
+def _drop_appearance(spec: Any, solid: Collection[str] = ()) -> dict[str, str]:
+    """Keep only the `solid` assets, and the meshes that some body's inertia is computed from.
+    Returns each of the latter with that body."""
     needed = {}
     mode, (first, last) = spec.compiler.inertiafromgeom, spec.compiler.inertiagrouprange
     for geom in spec.geoms:
@@ -125,18 +156,17 @@ def _drop_appearance(spec: Any) -> dict[str, str]:
             and body.name != "world"
         ):
             needed[geom.meshname] = body.name
-        elif geom.meshname or geom.hfieldname:
+        elif (asset := geom.meshname or geom.hfieldname) and asset not in solid:
             geom.type, geom.size, geom.mass = mujoco.mjtGeom.mjGEOM_SPHERE, [1e-3, 0, 0], 0
             geom.meshname = geom.hfieldname = ""
     for element in (*spec.sites, *spec.tendons, *spec.meshes):
         element.material = ""
     for light in spec.lights:
         light.texture = ""
-    unused = [mesh for mesh in spec.meshes if _mesh_name(mesh) not in needed]
+    unused = [a for a in (*spec.meshes, *spec.hfields) if _asset_name(a) not in (*needed, *solid)]
     for asset in (
         *spec.sensors,
         *unused,
-        *spec.hfields,
         *spec.skins,
         *spec.materials,
         *spec.textures,
@@ -145,8 +175,8 @@ def _drop_appearance(spec: Any) -> dict[str, str]:
     return needed
 
 
-def _mesh_name(mesh: Any) -> str:
-    return str(mesh.name or Path(mesh.file).stem)
+def _asset_name(asset: Any) -> str:
+    return str(asset.name or Path(asset.file).stem)
 
 
 def _efforts(model: Any) -> tuple[dict[str, Any] | None, list[Omission]]:

@@ -1,9 +1,8 @@
-"""From MuJoCo's model to links and back, and that model as a plant."""
+"""From MuJoCo's model to links and back."""
 
 import contextlib
-import math
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,8 +18,7 @@ except ImportError as error:
         "reading URDF and MJCF needs MuJoCo (the `robots` extra): pip install mujoco"
     ) from error
 
-_KINDS: dict[int, Any] = {0: "free", 1: "ball", 2: "prismatic", 3: "revolute"}
-_LONGEST_PLANT_STEP = 0.001
+KINDS: dict[int, Any] = {0: "free", 1: "ball", 2: "prismatic", 3: "revolute"}
 
 
 @contextlib.contextmanager
@@ -75,7 +73,7 @@ def _joint(model: Any, index: int) -> Joint:
     dof, position = model.jnt_dofadr[index], model.jnt_qposadr[index]
     return Joint(
         name=joint_name(model, index),
-        kind=_KINDS[model.jnt_type[index]],
+        kind=KINDS[model.jnt_type[index]],
         axis=model.jnt_axis[index].copy(),
         anchor=model.jnt_pos[index].copy(),
         zero=model.qpos0[position],
@@ -90,14 +88,14 @@ def _joint(model: Any, index: int) -> Joint:
 
 
 def spec_of(links: Sequence[Link], floating: int | None) -> Any:
-    """With the link at `floating` free. The inertias are stand-ins, for `Plant` to replace."""
+    """With the link at `floating` free. The inertias are stand-ins, for `Scene` to replace."""
     spec, bodies = mujoco.MjSpec(), list[Any]()
     spec.compiler.degree = False
-    types = {kind: mujoco.mjtJoint(number) for number, kind in _KINDS.items()}
+    types = {kind: mujoco.mjtJoint(number) for number, kind in KINDS.items()}
     for index, link in enumerate(links):
         parent = spec.worldbody if link.parent is None or index == floating else bodies[link.parent]
         bodies.append(body := parent.add_body(name=f"link {index}", pos=link.placement[:3, 3]))
-        body.quat, body.iquat = quaternion_of(link.placement), quaternion_of(_principal(link)[1])
+        body.quat, body.iquat = quaternion_of(link.placement), quaternion_of(principal(link)[1])
         body.explicitinertial, body.ipos = True, link.centre
         body.mass, body.inertia = max(link.mass, 1e-9), [1, 1, 1]
         if index == floating:
@@ -115,73 +113,6 @@ def spec_of(links: Sequence[Link], floating: int | None) -> Any:
     return spec
 
 
-def _principal(link: Link) -> tuple[Array, Array]:
+def principal(link: Link) -> tuple[Array, Array]:
     moments, axes = np.linalg.eigh(link.inertia)
     return np.where(np.abs(moments) < 1e-12, 1e-12, moments), axes * np.linalg.det(axes)
-
-
-class MujocoPlant:
-    """MuJoCo's own simulation of a file, with its joint stops and dry friction but no contact."""
-
-    def __init__(
-        self,
-        spec: Any,
-        *,
-        dt: float,
-        floating: bool,
-        moving: Sequence[str],
-        driven: Sequence[str],
-        locked: Mapping[str, float],
-        links: Sequence[Link] = (),
-    ) -> None:
-        """`links` are those that `spec_of` made the specification from, if it did."""
-        with listening("the robot as a plant"):
-            spec = spec.copy()
-            model = spec.compile()
-            free = [j for j in spec.joints if j.type == mujoco.mjtJoint.mjJNT_FREE]
-            for joint in spec.joints:
-                joint.name = joint_name(model, joint.id)
-            loose = [joint for joint in free if floating and joint.name not in locked]
-            if floating and not loose:
-                roots = spec.worldbody.bodies
-                max(roots, key=lambda body: model.body_mass[body.id]).add_freejoint()
-            for key in spec.keys:
-                spec.delete(key)
-            for joint in free:
-                if joint not in loose:
-                    spec.delete(joint)
-            self._model = model = spec.compile()
-            # The compiler would refuse or average moments that break A + B >= C, as many files' do.
-            for index, link in enumerate(links):
-                model.body(f"link {index}").inertia = _principal(link)[0]
-            mujoco.mj_setConst(model, mujoco.MjData(model))
-
-        self._steps = math.ceil(dt / _LONGEST_PLANT_STEP)
-        model.opt.timestep = dt / self._steps
-        model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICIT
-        off = mujoco.mjtDisableBit
-        model.opt.disableflags |= int(off.mjDSBL_CONTACT) | int(off.mjDSBL_ACTUATION)
-        self._data, self._rest = mujoco.MjData(model), model.qpos0.copy()
-        self._q, self._v = list[int](), list[int]()
-        for joint in map(model.joint, range(model.njnt)):
-            kind, position, dof = _KINDS[joint.type[0]], joint.qposadr[0], joint.dofadr[0]
-            if kind == "free":
-                self._q[:0], self._v[:0] = range(position, position + 7), range(dof, dof + 6)
-            elif joint.name in moving:
-                self._q.append(position)
-                self._v.append(dof)
-            else:  # locked, by an inertia that nothing can move
-                model.dof_armature[dof : dof + (3 if kind == "ball" else 1)] = 1e9
-                self._rest[position] = 1 if kind == "ball" else locked[joint.name]
-        self._u = [model.joint(name).dofadr[0] for name in driven]
-
-    def __call__(self, x: Array, u: Array) -> Array:
-        data, nq = self._data, len(self._q)
-        mujoco.mj_resetData(self._model, data)
-        data.qpos[:] = self._rest
-        data.qpos[self._q], data.qvel[self._v], data.qfrc_applied[self._u] = x[:nq], x[nq:], u
-        with listening("the robot as a plant") as heard:
-            mujoco.mj_step(self._model, data, self._steps)
-        following = np.append(data.qpos[self._q], data.qvel[self._v])
-        # On a blow-up MuJoCo warns and starts again from rest, which must not pass for a result.
-        return np.full_like(following, np.nan) if heard else following

@@ -30,7 +30,6 @@ from ._mechanism import (
     Mechanism as Mechanism,
     Omission as Omission,
     Origin as Origin,
-    Plant as Plant,
     transform as transform,
 )
 from ._tree import (

@@ -103,9 +103,7 @@ def report_omissions(mechanism: Mechanism, locked: Mapping[str, float], tree: Tr
     if fatal := [omission.text for omission in matter if omission.fatal]:
         raise JaxilityError(f"{mechanism.name}: {'; '.join(fatal)}")
     texts = [omission.text for omission in matter]
-    if tree.floating:
-        texts.append("contact is not modelled, so the floating base is in free flight")
-    elif free := _unsupported(tree, mechanism.has_ground):
+    if not tree.floating and (free := _unsupported(tree, mechanism.has_ground)):
         texts.append(f"contact is not modelled, so no ground acts on {', '.join(free)}")
     for text in texts:
         warn(f"{mechanism.name}: {text}")

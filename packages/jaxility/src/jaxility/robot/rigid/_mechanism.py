@@ -10,8 +10,6 @@ from numpy.typing import ArrayLike
 
 from jaxility._base import Array
 
-type Plant = Callable[[Array, Array], Array]
-
 OPEN = (-math.inf, math.inf)
 
 
@@ -82,8 +80,9 @@ class Mechanism:
     has_ground: bool = False
     """Whether the source has something fixed that the mechanism could stand on."""
     origin: Origin | None = None
-    plant: Callable[[Any, Mapping[str, float], float], Plant] | None = None
-    """Another simulator of the source, given the tree, the locked joints and the sample time."""
+    scene: Callable[[Any, Mapping[str, float], Array, bool], Any] | None = None
+    """MuJoCo's model of the source, given the tree, the locked joints, a configuration at rest,
+    and whether to read the shapes."""
 
 
 def transform(rotation: ArrayLike | None = None, translation: ArrayLike = 0) -> Array:
