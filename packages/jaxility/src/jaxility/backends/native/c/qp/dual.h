@@ -4,7 +4,7 @@
 
 #include "qp.h"
 
-#define TOLERANCE BY_PRECISION(1e-10, 1e-5)
+#define TOLERANCE BY_PRECISION(1e-10, 2e-6)
 
 #define FOR_EACH_ACTIVE(w, a)                                                                      \
     for (active_bound *a = (w)->working_set; a < (w)->working_set + (w)->active; ++a)

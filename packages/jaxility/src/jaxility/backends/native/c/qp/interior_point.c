@@ -10,6 +10,9 @@
 
 /* Enough when rounding has stopped further progress. */
 #define LOOSE_TOLERANCE BY_PRECISION(1e-5, 3e-3)
+/* The regularisation also holds back the multipliers of bounds that the inputs barely move, and so
+ * makes a solution that is still far off look near. A stall counts once it has fallen so often. */
+#define EASINGS 3
 
 /* Each bound `b` with its barrier `c`, and that barrier's lanes `t` from stage k. */
 #define FOR_EACH_BARRIER(qp, b, c, t, k)                                                           \
@@ -185,6 +188,12 @@ static real distance(qp_solver *qp, real room, bool late) {
     return worst;
 }
 
+static void scale_regularisation(qp_solver *qp, real factor) {
+    for (int i = 0; i < qp->problem.first_on_input; ++i) {
+        qp->work.of.interior.barriers[i].regularisation *= factor;
+    }
+}
+
 solver_status ctl_solve_interior(qp_solver *qp, bool relaxed, bool within_bounds) {
     const int most = qp->settings.interior_iterations * (within_bounds ? 2 : 1);
     const int constraints = qp->problem.first_on_input;
@@ -199,20 +208,20 @@ solver_status ctl_solve_interior(qp_solver *qp, bool relaxed, bool within_bounds
     const real first_level = qp->scales.level;
     real error = 1;
     bool factored = true;
+    int easings = constraints > 0 ? EASINGS : 0;
     for (int iteration = 1; iteration <= most && !is_spent(qp); ++iteration) {
         ++qp->solution.iterations;
         if (!(factored = factor_predictor(qp))) {
             /* The start factored, so it is the barriers that have swamped H. */
-            for (int i = 0; i < constraints; ++i) {
-                qp->work.of.interior.barriers[i].regularisation *= 30;
-            }
+            scale_regularisation(qp, 30);
+            easings = 0;
             continue;
         }
         const real room = finish_step(qp), previous = error;
         error = distance(qp, room, iteration > most / 2);
         /* The step is about to be taken, and leaves only the part that there is no room for. */
         const real left = error * clip(2 * (1 - room), (real)0.05, 1);
-        if (left < QP_TOLERANCE || (error < LOOSE_TOLERANCE && error >= previous)) {
+        if (left < QP_TOLERANCE || (error < LOOSE_TOLERANCE && error >= previous && !easings)) {
             advance(qp, at_most(room, 1));
             break;
         }
@@ -229,6 +238,10 @@ solver_status ctl_solve_interior(qp_solver *qp, bool relaxed, bool within_bounds
             break;
         }
         advance(qp, length);
+        if (easings && room > (real)0.5 && error < 10 * LOOSE_TOLERANCE && error > previous / 2) {
+            scale_regularisation(qp, (real)0.25);
+            --easings;
+        }
     }
     ctl_read_multipliers(qp);
     if (!(error < LOOSE_TOLERANCE) && is_spent(qp) && factored) {
