@@ -39,4 +39,10 @@ from .robot import (
     attitude_error as attitude_error,
 )
 from .runtime import Controller as Controller, Plan as Plan, Step as Step
-from .templates import Constraint as Constraint, Cost as Cost, Objective as Objective, Task as Task
+from .templates import (
+    Constraint as Constraint,
+    Cost as Cost,
+    Gait as Gait,
+    Objective as Objective,
+    Task as Task,
+)

@@ -110,6 +110,7 @@ def _definitions(
 ) -> str:
     parameters = {name: value.size for name, value in problem.parameters.items()}
     rows = {name: len(constraint.lower) for name, constraint in problem.constraints.items()}
+    gaits = problem.walk.gaits if problem.walk else {}
     lines = [
         f"typedef {'float' if precision == 'float32' else 'double'} ctl_real;\n",
         f"#define CTL_NX {problem.nx} /* states */",
@@ -129,10 +130,16 @@ def _definitions(
         f"\n#define CTL_WORKSPACE_SIZE {size}",
         f"#define CTL_WORKSPACE_ALIGNMENT {implementation.workspace_alignment}",
         *(["\n#define CTL_USES_HEAP 1"] if implementation.dependency else []),
+        *(
+            [f"\n#define CTL_FEET {parameters['contact']} /* that the gait moves */"]
+            if gaits
+            else []
+        ),
         *implementation.definitions,
         *_offsets("PARAMETER", "Where each parameter starts", parameters),
         *_offsets("CONSTRAINT", "Where each constraint starts", rows),
         *_offsets("COST", "Each cost's number", dict.fromkeys(problem.costs, 1)),
+        *_offsets("GAIT", "Each gait's number", dict.fromkeys(gaits, 1)),
     ]
     digest = hashlib.sha256("\n".join(lines).encode()).hexdigest()[:8]
     lines += [

@@ -38,11 +38,9 @@ def read_options(
         settings = _take(options, "robot") or {}
     with _within(path, "scenario"):
         fields = _take(options, "scenario")
-        if fields is not None and (
-            missing := [key for key in ("x0", "steps") if key not in fields]
-        ):
-            raise JaxilityError(f"it needs {' and '.join(missing)}")
-        scenario = None if fields is None else Scenario(**fields)
+        if fields is not None and "steps" not in fields:
+            raise JaxilityError("it needs steps")
+        scenario = None if fields is None else Scenario(fields.pop("x0", None), **fields)
     composition = _composition(options, path)
 
     feet, stance = settings.pop("feet", None), settings.pop("stance", None)

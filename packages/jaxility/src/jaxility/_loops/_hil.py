@@ -75,7 +75,7 @@ def run_hil(
             differences.append(float(gaps.max()))
             return None if divergence else Step(theirs.u, theirs.status, theirs.reason)
 
-        run = close_loop(artifact, schedule, control)
+        run = close_loop(artifact, schedule, host, control)
     return HilResult(
         station.description, bool(station.emulator), run, limit, max(differences), divergence
     )

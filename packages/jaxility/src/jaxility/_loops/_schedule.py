@@ -9,7 +9,7 @@ from jaxility._base import Array, JaxilityError, checks, unknown
 from jaxility._problem import Problem
 from jaxility.manifest import CompositionRecord
 from jaxility.robot import Scenario
-from jaxility.runtime import narrow
+from jaxility.runtime import Footing, narrow, refuse_the_gaits_own
 
 
 class Demand(NamedTuple):
@@ -42,7 +42,8 @@ class Schedule:
         self._previewed = samples if scenario.preview else None
         self.ahead = int(samples[-1]) * scenario.preview
         """How many steps past the present one the controller sees."""
-        self.x0 = checks.vector("the scenario's x0", scenario.x0, problem.nx)
+        start = problem.x_ref if scenario.x0 is None else scenario.x0
+        self.x0 = checks.vector("the scenario's x0", start, problem.nx)
         self.x_ref = self._rows("x_ref", scenario.x_ref, problem.x_ref)
         self.u_ref = self._rows("u_ref", scenario.u_ref, problem.u_ref)
         defaults, given = problem.parameters, scenario.params or {}
@@ -57,6 +58,12 @@ class Schedule:
         self._shared = problem.shared_parameters
         if problem.following.function is not None:
             self._follow(problem)
+        self._asked, self._delay = self.x_ref, problem.grid.delay
+        if problem.walk:
+            for name in given:
+                refuse_the_gaits_own(name)
+            self.x_ref = self.x_ref.copy()
+            self.params |= {name: self.params[name].copy() for name in ("contact", "feet")}
         first = self.u_ref[min(samples[0] * scenario.preview, len(self.u_ref) - 1)]
         self.resting = np.clip(first, problem.u_min, problem.u_max)
         """The input that the machine has had until the run starts."""
@@ -89,6 +96,15 @@ class Schedule:
                 f"per step; got shape {values.shape}"
             )
         return values
+
+    def note(self, step: int, footing: Footing) -> None:
+        """What a gait made of that step becomes its row, for the plant and the score."""
+        rows = slice(step + self._delay * (step > 0), step + self._delay + 1)
+        self.x_ref[rows] = footing.x_ref[0]
+        self.params["contact"][rows], self.params["feet"][rows] = (
+            footing.contact[0],
+            footing.feet[0],
+        )
 
     def parameters(self, step: int) -> dict[str, Array]:
         return {name: rows[step] for name, rows in self.params.items()}
@@ -123,7 +139,7 @@ class Schedule:
                 for name in self._given_params
             }
             yield Demand(
-                changed(self.x_ref, step),
+                changed(self._asked, step),
                 changed(self.u_ref, step, slice(-1)) if self._given_u_ref else None,
                 {name: value for name, value in params.items() if value is not None} or None,
             )

@@ -18,7 +18,7 @@ from jaxility._problem import next_state
 from jaxility.lowering import jit_quickly, scope
 from jaxility.manifest import Manifest
 from jaxility.robot import ArticulatedRobot, Preset, Robot, Scenario
-from jaxility.runtime import SOLVED, Step, path_of
+from jaxility.runtime import SOLVED, Controller, Step, path_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +87,9 @@ def simulate(artifact: Artifact, scenario: Scenario | None = None) -> Simulation
     """Close the loop. A build for another machine runs as a host build of the same sources."""
     schedule = schedule_for(artifact, scenario)
     controller = artifact._built.host_controller()
-    return close_loop(artifact, schedule, lambda x, d: controller.step(x, **d._asdict()))
+    return close_loop(
+        artifact, schedule, controller, lambda x, d: controller.step(x, **d._asdict())
+    )
 
 
 def schedule_for(artifact: Artifact, scenario: Scenario | None) -> Schedule:
@@ -110,9 +112,12 @@ def schedule_for(artifact: Artifact, scenario: Scenario | None) -> Schedule:
 
 
 def close_loop(
-    artifact: Artifact, schedule: Schedule, control: Callable[[Array, Demand], Step | None]
+    artifact: Artifact,
+    schedule: Schedule,
+    host: Controller,
+    control: Callable[[Array, Demand], Step | None],
 ) -> Simulation:
-    """`control` may end the run early by returning `None`."""
+    """`control` steps `host`, and may end the run early by returning `None`."""
     problem, robot = artifact.manifest.problem, artifact.robot
     changes, given = pushes(robot, schedule), _given_plant(robot, schedule)
     plant = (lambda k, x, u: given(x, u)) if given else _own_plant(artifact, schedule)
@@ -126,6 +131,8 @@ def close_loop(
         demands.append(schedule.with_action(demand, k, states[-1], u_last))
         if (step := control(states[-1], demands[-1])) is None:
             break
+        if problem.gaits and np.isfinite(states[-1]).all():
+            schedule.note(k, host.footing())
         steps.append(step)
         sent.append(step.u)
         following = plant(k, states[-1].copy(), sent[k].copy())

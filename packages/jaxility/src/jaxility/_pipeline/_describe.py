@@ -75,6 +75,7 @@ def describe_inputs(
         "precision": setup.precision,
         "parameters": _parameters(problem.parameters),
         "shared_parameters": problem.shared_parameters,
+        "gaits": _parameters(problem.walk.gaits if problem.walk else {}),
         "operating_point": problem.operating_point,
         "following": problem.following.settings,
         "following_targets": problem.following.targets,

@@ -4,6 +4,7 @@ from ._costs import (
     state_error as state_error,
 )
 from ._derivatives import stage_derivatives as stage_derivatives
+from ._outputs import Outputs as Outputs
 from ._problem import (
     RATE_COST as RATE_COST,
     ConstraintTerm as ConstraintTerm,
@@ -12,6 +13,7 @@ from ._problem import (
     Grid as Grid,
     Method as Method,
     Problem as Problem,
+    Walk as Walk,
 )
 from ._sampling import (
     chain as chain,

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxility._base import Array
 
 if TYPE_CHECKING:
+    from jaxility._problem._outputs import Outputs
     from jaxility.lowering import Lowered
     from jaxility.robot import Integrator
 
@@ -55,6 +56,8 @@ class Method:
     """The most iterations in a step, of SQP and of its QPs in all."""
     convexified: bool = True
     """If not, a back end may count on an indefinite Hessian to give a convex QP."""
+    shifts: bool = False
+    """Whether the plan moves on by a stage with each sample, as a schedule of contacts does."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +92,21 @@ class Following:
     """Parameters that follow `x_ref`, in their own order."""
     function: Any
     """In CasADi, from `x_ref` to `u_ref` if that follows, and then the targets; or `None`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Walk:
+    """A gait, as CasADi functions of its memory, which starts as zeros. It takes `x_ref` as a
+    posture, and makes the references and the parameters `contact` and `feet`."""
+
+    gaits: Mapping[str, Array]
+    """Those to choose from at run time, each in samples: a period, then lift-offs, then swings."""
+    settle: Any
+    """(memory, x) to the memory, which is unchanged unless the robot is far from where it was."""
+    stage: Any
+    """(memory, samples ahead, posture) to a stage's x_ref, contact and feet, end to end."""
+    advance: Any
+    """(memory, x, velocity, gait) to the memory of one sample later."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -145,7 +163,10 @@ class Problem:
     It takes (x, last_u, u, p, x_ref, u_ref). The errors are the state's, the input's, and then
     each cost's. `None` for plain tracking within bounds.
     """
+    outputs: "Outputs | None" = None
+    """The same dynamics and terms, in a form that does their common work once."""
     following: Following
+    walk: Walk | None = None
 
     stage_values: Mapping[tuple[str, str], Array]
     """Each weight or limit that differs between stages, with an entry for each. The key is its

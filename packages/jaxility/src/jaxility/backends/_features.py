@@ -11,5 +11,6 @@ class Feature(enum.StrEnum):
     """Under QEMU, which takes that the code never reads the clock."""
     IMPLICIT_LQR = "LQR with an implicit integrator"
     GAUSS_RATE_COST = "R_rate with the gauss integrator"
+    LEGS = "gaits or whole-body contact"
     TUNING = "tuning"
     """Settings that trade nothing but time, among which a race finds the fastest."""

@@ -1,6 +1,6 @@
 """The generated half of `_codegen/c/src/settings.h`, which every back end shares."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import accumulate
 
 import numpy as np
@@ -71,6 +71,21 @@ static const struct {{
 /* In the state: all, and those tracked entry by entry with the nearer sign. */
 static const int quaternions[] = {braced([*quaternions, 0])};
 static const int signless[] = {braced([*problem.signless, 0])};
+{_gait_layout(problem, offsets)}"""
+
+
+def _gait_layout(problem: Problem, offsets: Mapping[str, int]) -> str:
+    if problem.walk is None:
+        return ""
+    samples = np.floor(problem.grid.times / problem.grid.dt + 1e-6).astype(int) - problem.grid.delay
+    return f"""
+/* The gait's memory, its parameters, and the samples until each stage. */
+#define GAIT_MEMORY {problem.walk.settle.numel_out(0)}
+#define GAIT_CONTACT {offsets["contact"]}
+#define GAIT_FEET {offsets["feet"]}
+#define GAIT_VELOCITY {offsets["velocity"]}
+#define GAIT_CHOICE {offsets["gait"]}
+static const int stage_samples[] = {braced(samples)};
 """
 
 

@@ -4,7 +4,7 @@ import contextlib
 import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import casadi
@@ -37,6 +37,8 @@ class Lowered:
     """False if the function traces only in float32."""
     epsilon: float
     """Of the coarsest float type that JAX computes the function with."""
+    held_whole: tuple[NDArray[np.bool_], ...]
+    """For each input, which of its entries are in a matrix or a table that stays whole."""
 
     def at(self, *arguments: Any) -> tuple[Any, Any]:
         """The results and the Jacobian as expressions. A plain call would let CasADi rewrite them,
@@ -44,8 +46,16 @@ class Lowered:
         with verbatim():
             return self.function(*arguments), self.jacobian(*arguments)
 
-    held_whole: tuple[NDArray[np.bool_], ...]
-    """For each input, which of its entries are in a matrix or a table that stays whole."""
+    def leading(self, count: int) -> "Lowered":
+        """Of a function with one result: only its first entries."""
+        arguments = self.function.sx_in()
+        value, slopes = self.at(*arguments)
+        return replace(
+            self,
+            in_jax=lambda *given: self.in_jax(*given)[:count],
+            function=casadi.Function("f", arguments, [value[:count]]),
+            jacobian=casadi.Function("jacobian", arguments, [slopes[:count, :]]),
+        )
 
 
 @dataclass(frozen=True)

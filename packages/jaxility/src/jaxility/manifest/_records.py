@@ -229,6 +229,10 @@ class ProblemRecord(System):
     """Whether weights and limits can be set for each stage."""
     stage_values: tuple[StageValuesRecord, ...] = ()
     step_budget: tuple[int | None, int | None] = (None, None)
+    shifts: bool = False
+    """Whether the plan moves on by a stage with each sample."""
+    gaits: tuple[Parameter, ...] = ()
+    """Each in samples: its period, then each foot's lift-off, then each foot's swing."""
     most_work: WorkRecord | None = None
     """What no step exceeds under that budget."""
     lacks: tuple[Feature, ...] = Field(

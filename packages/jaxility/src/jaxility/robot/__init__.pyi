@@ -8,6 +8,7 @@ from ._integrator import (
     RungeKutta as RungeKutta,
     sample_map as sample_map,
 )
+from ._legged import LeggedRobot as LeggedRobot
 from ._preset import Preset as Preset
 from ._robot import (
     ArticulatedRobot as ArticulatedRobot,
@@ -16,6 +17,12 @@ from ._robot import (
     Robot as Robot,
 )
 from ._scenario import Scenario as Scenario
+from ._stance import (
+    Support as Support,
+    foot_poses as foot_poses,
+    read_stance as read_stance,
+    support as support,
+)
 from ._stiffness import Region as Region
 from ._system import (
     BASE_POSE as BASE_POSE,

@@ -189,7 +189,7 @@ class ArticulatedSystem(ControlSystem):
         checks.attitudes("q", checked, self.quaternions)
         body = None if frame is None else self._frame(frame).body
         scene = self._with_shapes()
-        return formats.lowest_point(scene, checked, body) if scene else None
+        return formats.furthest_point(scene, checked, body, -np.eye(3)[2]) if scene else None
 
     def _with_shapes(self) -> "formats.Scene | None":
         scene = self._scene(True) if self._scene else None

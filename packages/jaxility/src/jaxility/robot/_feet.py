@@ -1,5 +1,6 @@
 """Where a robot touches the ground, and what the ground can do to it there."""
 
+import functools
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxility._base import JaxilityError, checks, choose_keys
+from jaxility._base import Array, JaxilityError, checks, choose_keys
+from jaxility.robot import formats
 from jaxility.robot._articulated import ArticulatedSystem
 from jaxility.robot._system import ControlSystem
 from jaxility.robot.rigid import Frame, transform
@@ -73,17 +75,31 @@ def read_feet(robot: ControlSystem, given: object) -> tuple[Foot, ...]:
 def _foot(robot: ArticulatedSystem, number: int, given: Any) -> Foot:
     try:
         if isinstance(given, Mapping):
-            fields = choose_keys("key", given, ("frame", "length", "width", "centre"))
-            given = Sole(**dict.fromkeys(("frame", "length", "width")) | fields)
+            needed: dict[str, Any] = dict.fromkeys(("frame", "length", "width"))
+            given = Sole(**needed | choose_keys("key", given, (*needed, "centre")))
         if not isinstance(given, Sole):
             return Foot(given, robot._frame(given), None)
         body, placement = robot._frame(given.frame)
         length, width = (checks.positive(n, getattr(given, n)) for n in ("length", "width"))
-        centre = np.zeros(3) if given.centre is None else checks.vector("centre", given.centre, 3)
+        centre = _underside(robot, given.frame) if given.centre is None else given.centre
+        centre = checks.vector("centre", centre, 3)
     except JaxilityError as error:
         raise JaxilityError(f"feet[{number}]: {error}") from None
     frame = Frame(body, placement @ transform(translation=centre))
     return Foot(given.frame, frame, (length / 2, width / 2))
+
+
+def _underside(robot: ArticulatedSystem, frame: str) -> Array:
+    """The middle of the bottom of the box around its body's shapes."""
+    q, body, scene = robot.neutral, robot._frame(frame).body, robot._with_shapes()
+    if scene is None or robot.lowest_point(q, frame) is None:
+        return np.zeros(3)
+    pose = robot._exactly(lambda q: jnp.column_stack(robot.frame_pose(q, frame)[:2]), q)
+    origin, axes = pose[:, 0], pose[:, 1:].T
+    reach = functools.partial(formats.furthest_point, scene, q, body)
+    corners = np.array([[reach(side * axis) for axis in axes] for side in (-1, 1)])
+    low, high = ((corners - origin) * axes).sum(axis=2)
+    return np.append(np.add(low, high)[:2] / 2, low[2])
 
 
 def cone(foot: Foot, friction: Any, xp: Any = jnp) -> Any:

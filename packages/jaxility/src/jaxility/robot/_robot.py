@@ -5,11 +5,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from jaxility._base import JaxilityError, PathLike, as_path, checks
+from jaxility._base import Array, JaxilityError, PathLike, as_path, checks
 from jaxility.robot import formats
 from jaxility.robot._articulated import ArticulatedSystem
 from jaxility.robot._centroidal import CentroidalSystem
+from jaxility.robot._feet import Sole, read_feet
 from jaxility.robot._implicit import ImplicitSystem
+from jaxility.robot._stance import natural_stance
 from jaxility.robot._system import ControlSystem
 from jaxility.robot.rigid import lock_loose_objects
 
@@ -105,6 +107,10 @@ class ArticulatedRobot(ArticulatedSystem, Robot):
     The state is (q, v), named in `state_names`, and the inputs are the driven joints' efforts. The
     methods are JAX functions.
     """
+
+    def stance(self, feet: Sequence[str | Sole]) -> Array:
+        """A configuration in which it stands on these feet, with its legs bent, on the floor."""
+        return natural_stance(self, read_feet(self, feet))
 
     def centroidal(self, feet: Sequence[str], q: ArrayLike | None = None) -> CentroidalRobot:
         """This robot as one rigid body, frozen in configuration `q`, standing on these frames."""

@@ -15,6 +15,7 @@ MAX_STEPS = 1_000_000
 class Scenario:
     """A closed loop to run: where it starts, for how long, and what it is asked to follow.
 
+    With `None` for `x0` it starts at the build's `x_ref`, such as a legged robot's stance.
     A reference or a parameter is one value, or one for each step; those left out are the build's.
     With `preview`, the controller sees a horizon of them ahead, rows past `steps` included.
     `plant(x, u)` returns the next state, and is by default the robot's JAX dynamics with the same
@@ -25,7 +26,7 @@ class Scenario:
     at the policy's rate, and returns an action, or `None` if it has none in time.
     """
 
-    x0: ArrayLike
+    x0: ArrayLike | None
     steps: int
     _: KW_ONLY
     x_ref: ArrayLike | None = None
@@ -38,9 +39,8 @@ class Scenario:
 
     def __post_init__(self) -> None:
         fields = vars(self)
-        fields["x0"] = checks.array("x0", self.x0)
         fields["steps"] = checks.integer("steps", self.steps, 1, MAX_STEPS)
-        for name in ("x_ref", "u_ref"):
+        for name in ("x0", "x_ref", "u_ref"):
             if fields[name] is not None:
                 fields[name] = checks.array(name, fields[name])
         if not isinstance(self.params, Mapping | None):

@@ -50,6 +50,8 @@ class ControlSystem:
     _given_integrator: str
     _least_substeps: int = 1
     _z_guess: tuple[float, ...] = ()
+    _outputs: ClassVar[str] = ""
+    """Their name among the `params` of a cost or a constraint."""
     _needs_residual: ClassVar[bool] = False
     _signless: ClassVar[tuple[int, ...]] = ()
     """Further quaternions, whose error is entry by entry from the reference's nearer sign."""
@@ -126,6 +128,12 @@ class ControlSystem:
         except (JaxilityError, jax.errors.TracerArrayConversionError):
             return None
 
+    @property
+    def _with_outputs(self) -> Lowered | None:
+        """For a discrete robot whose costs and constraints read what its dynamics work out on the
+        way: from (x, u, p) to the next state, and then those `_outputs`."""
+        return None
+
     def _residual(self, v: Any, u: Any, p: Any) -> Any:
         """What an implicit integrator makes zero, at v = (x, x_dot, z)."""
         return v[self.nx :] - flat_dynamics(self)(v[: self.nx], u, p)
@@ -197,6 +205,8 @@ def own_region(robot: ControlSystem) -> Region:
 
 def lower_dynamics(robot: ControlSystem, *, implicit: bool = False) -> Lowered:
     """The rate or the next state or, for an implicit integrator, the residual."""
+    if model := robot._with_outputs:
+        return model.leading(robot.nx)
     first = 2 * robot.nx + len(robot._z_guess) if implicit else robot.nx
     sizes = first, robot.nu, default_parameters(robot).size
     f = robot._residual if implicit else flat_dynamics(robot)

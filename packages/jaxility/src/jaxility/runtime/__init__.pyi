@@ -1,9 +1,14 @@
 from ._controller import (
     Controller as Controller,
+    Footing as Footing,
     Step as Step,
     linearisation as linearisation,
     path_of as path_of,
 )
 from ._library import REASONS as REASONS, SOLVED as SOLVED, STATUSES as STATUSES
 from ._plan import Plan as Plan
-from ._settings import Settings as Settings, narrow as narrow
+from ._settings import (
+    Settings as Settings,
+    narrow as narrow,
+    refuse_the_gaits_own as refuse_the_gaits_own,
+)

@@ -3,7 +3,7 @@ import functools
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -30,6 +30,16 @@ class Step:
     def path(self) -> str:
         """Whose input `u` is: "policy" or "controller"."""
         return path_of(self.reason)
+
+
+class Footing(NamedTuple):
+    """Each has a row for each stage."""
+
+    x_ref: Array
+    contact: Array
+    """1 for each foot that stands, and 0 for each in the air."""
+    feet: Array
+    """Where each should be."""
 
 
 def path_of(reason: str | None) -> str:
@@ -194,6 +204,19 @@ class Controller:
             if self._c.attempt("get_gain", gain) != "ok":
                 raise JaxilityError("there is no gain: it takes a step that has just made a plan")
         return gain.astype(np.float64)
+
+    def footing(self) -> Footing:
+        """What the gait asked of each stage of the last step."""
+        problem = self._problem
+        if not problem.gaits:
+            raise JaxilityError("this build has no gait; give the option `gait`")
+        stages, feet = problem.horizon + 1, problem.gaits[0].shape[0] // 2
+        rows = [self._empty(stages, *shape) for shape in ((problem.nx,), (feet,), (feet, 3))]
+        with self._lock:
+            for k, own in enumerate(zip(*rows, strict=True)):
+                if self._c.attempt("get_gait", k, *own) != "ok":
+                    raise JaxilityError("the gait has yet to see a state; take a step first")
+        return Footing(*(values.astype(np.float64) for values in rows))
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array, Array]:
         """The model's next state, and its derivatives by `x` and by `u`."""

@@ -65,6 +65,8 @@ class Settings:
             for kind, rows in self._references(x_ref, u_ref)
         ]
         for name, rows in () if params is None else self._by_stage(params).items():
+            if self._problem.gaits:
+                refuse_the_gaits_own(name)
             if values := self._narrowed("params", rows).tobytes():
                 setter = ("set_parameter_preview",) if len(rows) > 1 else _ONE_PARAMETER
                 calls.append((*setter, self._offsets[name], values))
@@ -141,6 +143,14 @@ class Settings:
         if (np.isfinite(values) & ~np.isfinite(narrowed)).any():
             raise JaxilityError(f"{what} holds a number too large for {self._problem.precision}")
         return narrowed
+
+
+def refuse_the_gaits_own(parameter: str) -> None:
+    if parameter in ("contact", "feet"):
+        raise JaxilityError(
+            f"the gait makes the parameter {parameter!r}. Command it with 'velocity' and 'gait', "
+            "or build without one."
+        )
 
 
 @np.errstate(over="ignore")

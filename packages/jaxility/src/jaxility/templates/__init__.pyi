@@ -1,4 +1,6 @@
 from ._centroidal import centroidal_mpc as centroidal_mpc
+from ._gait import Gait as Gait
+from ._legged import whole_body_mpc as whole_body_mpc
 from ._templates import (
     WITHOUT_CONTACT as WITHOUT_CONTACT,
     Problem as Problem,

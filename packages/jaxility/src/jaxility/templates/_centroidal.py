@@ -6,12 +6,13 @@ import numpy as np
 from jaxility._base import JaxilityError, checks
 from jaxility._problem import Problem
 from jaxility.robot import GRAVITY, CentroidalRobot, Robot, on_ground
-from jaxility.templates._options import Options, whole_number
+from jaxility.templates._options import whole_number
 from jaxility.templates._terms import Constraint
 from jaxility.templates._tracking import tracking
+from jaxility.templates._walk import WalkOptions, at_origin, usable_friction, walker, walking
 
 
-class CentroidalOptions(Options, frozen=True):
+class CentroidalOptions(WalkOptions, frozen=True):
     friction: Any = 0.6
     force_min: Any = 0
     force_max: Any = None
@@ -30,7 +31,8 @@ def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
             "with a floating base gives one: robot.centroidal(feet), or `feet` under [robot]."
         )
     # The scale of the forces, which a weightless robot needs too.
-    weight = float((robot.params or {})["mass"]) * float(np.linalg.norm(robot.gravity) or GRAVITY)
+    gravity, places = float(np.linalg.norm(robot.gravity) or GRAVITY), (robot.params or {})["feet"]
+    weight = float((robot.params or {})["mass"]) * gravity
     friction = checks.positive("friction", given.friction)
     most = checks.positive("force_max", given.over(force_max=2 * weight).force_max)
     least = float(checks.vector("force_min", given.force_min, 1)[0])
@@ -46,9 +48,8 @@ def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
         return jnp.where(on_ground(params)[:, None], rows, -weight)
 
     def cones(x: Any, u: Any, params: Any) -> Any:
-        # Firmware sets parameters unchecked, so the step itself must fail on an impossible one.
-        forces, grip = u.reshape(-1, 3), params["friction"]
-        slope = jnp.where(grip >= 0, grip, jnp.nan) * np.cos(np.pi / sides)  # inside the cone
+        forces = u.reshape(-1, 3)
+        slope = usable_friction(params, given) * np.cos(np.pi / sides)  # inside the cone
         return while_standing(params, forces[:, :2] @ normals.T - slope * forces[:, 2:])
 
     # The limits are parameters rather than bounds, which a foot in the air would have to meet too.
@@ -65,7 +66,13 @@ def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
         "friction_cones": Constraint(cones, upper=0),
         "force_limits": Constraint(limits, upper=0),
     }
-    parameters = {"friction": friction, "force_min": least, "force_max": most}
+    parameters = {"friction": friction, "force_min": least, "force_max": most} | given.commands()
     given = given.over(Q=np.repeat([500, 400, 10, 1], [3, 4, 3, 3]), R=1 / weight**2, horizon=12)
     given = given.after(constraints=own, params=checks.named_arrays(parameters))
-    return tracking(robot, "CentroidalMPC", given, even_share)
+    walk = None
+    if given.gait is not None:
+        pose, move = at_origin(robot.neutral)
+        height = float(pose[2] - places[:, 2].mean())
+        walk = walker(given, pose, move(places), robot.dt, height, gravity)
+        given = given.over(x_ref=np.pad(pose, (0, 6)))
+    return walking(tracking(robot, "CentroidalMPC", given, even_share), walk)

@@ -8,7 +8,7 @@ from pydantic import BaseModel, PlainValidator
 
 from jaxility._base import JaxilityError, checks, choose, choose_keys
 from jaxility.robot import Preset, Robot
-from jaxility.templates._terms import Constraint, Cost, Objective, named
+from jaxility.templates._terms import Constraint, Cost, Objective, joined, named
 
 MAX_HORIZON, MAX_ITERATIONS, MAX_DELAY = 2000, 10_000, 200
 
@@ -102,9 +102,3 @@ class Options(BaseModel, frozen=True):
         return self.model_copy(
             update={name: joined(kinds[name], own[name], getattr(self, name)) for name in own}
         )
-
-
-def joined(kind: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
-    for name in first.keys() & second.keys():
-        raise JaxilityError(f"two {kind}s are named {name!r}; rename yours")
-    return {**first, **second}

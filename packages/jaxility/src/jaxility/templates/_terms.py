@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxility._base import Array, JaxilityError, checks
-from jaxility._problem import RATE_COST, ConstraintTerm, CostTerm, state_error
+from jaxility._problem import RATE_COST, ConstraintTerm, CostTerm, Outputs, state_error
 from jaxility.lowering import Lowered, LoweringError, lower, shape_of
 from jaxility.robot import Robot
 from jaxility.templates._stages import StageValues
@@ -83,6 +83,12 @@ def named(kinds: tuple[type, ...], given: object) -> dict[str, Any]:
     )
 
 
+def joined(kind: str, first: Mapping[str, Any], second: Mapping[str, Any]) -> dict[str, Any]:
+    for name in first.keys() & second.keys():
+        raise JaxilityError(f"two {kind}s are named {name!r}; rename yours")
+    return {**first, **second}
+
+
 def targets_of(costs: Mapping[str, Cost | Objective]) -> dict[str, Any]:
     return {n: c.target for n, c in costs.items() if isinstance(c, Cost) and c.target is not None}
 
@@ -95,20 +101,18 @@ def make_terms(
     rate_weight: object,
     feedforward: Callable[[Any, Any], Any] | None,
     stages: StageValues,
-) -> tuple[dict[str, CostTerm], dict[str, ConstraintTerm], Lowered]:
+) -> tuple[dict[str, CostTerm], dict[str, ConstraintTerm], Lowered, Outputs | None]:
     """`feedforward(x, params)` is the input that is to cost nothing, beside `u_ref`."""
     nx, nu, memory = robot.nx, robot.nu, 0 if rate_weight is None else robot.nu
+    model = robot._with_outputs
+    extra = {robot._outputs: np.zeros(model.function.numel_out(0) - nx)} if model else {}
+    seen = joined("parameter", extra, parameters)
     residuals = [
-        _Function(
-            f"cost {n!r}", c.residual if isinstance(c, Cost) else c.function, robot, parameters
-        )
+        _Function(f"cost {n!r}", c.residual if isinstance(c, Cost) else c.function, robot, seen)
         for n, c in costs.items()
     ]
     targeted = targets_of(costs)
-    rows = [
-        _Function(f"constraint {n!r}", c.function, robot, parameters)
-        for n, c in constraints.items()
-    ]
+    rows = [_Function(f"constraint {n!r}", c.function, robot, seen) for n, c in constraints.items()]
     for (name, cost), residual in zip(costs.items(), residuals, strict=True):
         if isinstance(cost, Objective) and residual.size != 1:
             raise JaxilityError(
@@ -122,8 +126,10 @@ def make_terms(
     if sum(function.size for function in residuals + rows) > MAX_ROWS:
         raise JaxilityError(f"the costs and constraints have more than {MAX_ROWS} entries in all")
 
-    def in_jax(x: Any, last_u: Any, u: Any, p: Any, x_ref: Any, u_ref: Any) -> tuple[Any, Any]:
-        params = checks.unflatten(p, parameters)
+    def in_jax(
+        x: Any, last_u: Any, u: Any, p: Any, x_ref: Any, u_ref: Any, outputs: Any = None
+    ) -> tuple[Any, Any]:
+        params = checks.unflatten(p, parameters) | dict.fromkeys(extra, outputs)
         errors = [
             state_error(x, x_ref, robot.quaternions, robot._signless),
             u - u_ref - (feedforward(x, params) if feedforward else 0),
@@ -136,7 +142,9 @@ def make_terms(
         return jnp.concatenate(errors), jnp.concatenate([x[:0], *(h(x, u, params) for h in rows)])
 
     sizes = nx, memory, nu, checks.flatten(parameters).size, nx, nu
-    lowered = lower(in_jax, *map(np.zeros, sizes), differentiate=3)
+    examples = [np.zeros(size) for size in sizes]
+    shared = Outputs.of(model, in_jax, examples) if model else None
+    lowered = shared.whole_terms() if shared else lower(in_jax, *examples, differentiate=3)
     symbols = lowered.function.sx_in()
     outputs = ca.vertcat(*lowered.function(*symbols))[nx + nu :]
     uses_input = iter(ca.which_depends(outputs, symbols[2], 1, True) if outputs.numel() else [])
@@ -156,7 +164,7 @@ def make_terms(
         name: _constraint_term(name, constraint, take(function.size), stages)
         for (name, constraint), function in zip(constraints.items(), rows, strict=True)
     }
-    return cost_terms, constraint_terms, lowered
+    return cost_terms, constraint_terms, lowered, shared
 
 
 class _Function:

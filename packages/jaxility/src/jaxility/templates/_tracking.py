@@ -18,9 +18,9 @@ from jaxility.robot import (
     discretise,
     rest_state,
 )
-from jaxility.templates._options import Options, joined
+from jaxility.templates._options import Options
 from jaxility.templates._stages import StageValues
-from jaxility.templates._terms import Objective, make_terms, targets_of
+from jaxility.templates._terms import Objective, joined, make_terms, targets_of
 
 SAFEGUARDED_ITERATIONS = 30
 MAX_PARAMETERS = 300_000
@@ -109,8 +109,8 @@ def tracking(
 
     parameters, rate = _parameters(robot, options), options.R_rate
     plain = not (options.costs or robot.quaternions or feedforward) and rate is None
-    costs, constraints, terms = (
-        ({}, {}, None)
+    costs, constraints, terms, outputs = (
+        ({}, {}, None, None)
         if plain and not options.constraints and method.hessian != "exact"
         else make_terms(
             robot, parameters, options.costs, options.constraints, rate, feedforward, stages
@@ -153,6 +153,8 @@ def tracking(
         x_l2=x_l2,
         constraints=constraints,
         terms=terms,
+        # Second derivatives need the terms whole.
+        outputs=None if economic or method.hessian == "exact" else outputs,
         following=Following(tuple(follows), tuple(targets or ()), _as_one(followers, nx)),
         stage_values=stages.kept,
         by_stage=_by_stage(options.by_stage, bool(stages.kept) or not grid.uniform),

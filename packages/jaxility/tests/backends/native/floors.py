@@ -38,6 +38,7 @@ def qp(structure, rows, row_stages, lanes, *, small=False, **sizes):
             "NU": nz - nx,
             "NH": len(rows),
             "ROW_ENTRIES": int(rows.sum()),
+            "DENSE_ROWS": 0,
             "row_start": [0, *np.cumsum(rows.sum(axis=1)), 0],
             "row_slot": [*slots[np.nonzero(rows)[1]], 0],
             "row_stages": [*row_stages, 0],

@@ -28,6 +28,7 @@ class Pendulum:
         nlp |= {"EXACT_HESSIAN": 0, "STEP_CURVATURES": 0, "IMPLICIT": 0, "ALGEBRAIC": 0}
         nlp |= {"ITERATIONS": iterations, "SQP_TOLERANCE": self.tolerance / 100}
         nlp |= {"TRACKED_QUATERNIONS": 0, "tracked_quaternions": [0]}
+        nlp |= {"OUTPUTS": 0, "OUTPUT_ENTRIES": 0, "SHIFTED": 0}
         nlp |= {"JACOBIAN_ENTRIES": 3, "AB_ENTRIES": 0, "jacobian_start": [0, 1, 3]}
         nlp |= {"jacobian_inputs": [1, 2], "jacobian_column": [1, 0, 2]}
         nlp |= {"TERMS": int(power), "CURVED": int(power), "WEIGHTS": 3, "HESSIAN_ENTRIES": 3}

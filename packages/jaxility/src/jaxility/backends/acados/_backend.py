@@ -6,7 +6,7 @@ from typing import Any
 from jaxility._base import JaxilityError, reporting
 from jaxility._codegen import Implementation
 from jaxility._problem import Problem
-from jaxility.backends._backend import Backend
+from jaxility.backends._backend import Backend, find_backend
 from jaxility.backends._features import Feature
 from jaxility.backends.acados._dynamics import grid_parameters
 from jaxility.backends.acados._generate import generate
@@ -27,6 +27,7 @@ class Acados(Backend):
         find_acados()
 
     def generate(self, problem: Problem, precision: str, target: Target) -> Implementation:
+        find_backend(self.name, *[Feature.LEGS] * problem.method.shifts)
         return generate(problem, target)
 
     def check_race(self, target: Target) -> None:

@@ -31,8 +31,10 @@ def add_dynamics(
     model, exact = problem.dynamics, problem.method.hessian == "exact"
     x, u, p = model.function.sx_in()
     inputs, substeps = {"x": x, "u": u, "p": p}, _add_grid(to, problem)
-    f, jacobian = model.at(x, u, p)
-    f, jacobian = ca.densify(f), ca.sparsify(jacobian)
+    f, jacobian = (problem.outputs.model if problem.outputs else model).at(x, u, p)
+    f, of_outputs = ca.densify(f), jacobian[model.function.numel_out(0) :, :]
+    jacobian = ca.sparsify(jacobian[: model.function.numel_out(0), :])
+    to.nlp |= {"OUTPUTS": of_outputs.size1(), "OUTPUT_ENTRIES": of_outputs.nnz()}
     to.nlp |= {"IMPLICIT": int(problem.implicit), "ALGEBRAIC": 0, "LOOPED_CHAIN": 0}
     to.nlp["AB_ENTRIES"] = 0
     to.kernels["TINY_LU"] = 0
@@ -45,7 +47,7 @@ def add_dynamics(
 
     to.functions["value"] = named_function("value", inputs, {"f": f})
     to.functions["jacobian"] = named_function(
-        "jacobian", inputs, {"f": f, "jacobian": stacked(entries)}
+        "jacobian", inputs, {"f": f, "jacobian": stacked(entries + of_outputs.T.nonzeros())}
     )
     own = np.arange(len(reach))
     bends = np.zeros(padded, int)  # whatever moves, within the stage, an argument that bends f

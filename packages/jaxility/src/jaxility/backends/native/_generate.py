@@ -42,7 +42,7 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     special.qp |= blocks(
         structure, lanes, registers(target, precision), small=small, unrolled=unrolled
     )
-    add_terms(special, problem, slots, padded)
+    add_terms(special, problem, slots, padded, small=small)
 
     constants, shared = Constants(), problem.shared_entries
     compiled = {
@@ -81,6 +81,8 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
         "SAFEGUARDED": int(problem.method.safeguarded),
         "LINEARISED": int(problem.operating_point is not None),
         "SCRATCH": max(scratch for _, scratch in compiled.values()),
+        "SHIFTED": int(problem.method.shifts),
+        "ATTITUDE": problem.quaternions[0] if problem.method.shifts else 0,
         "TRACKED_QUATERNIONS": len(problem.signless),
         "tracked_quaternions": problem.signless,
     }
@@ -94,7 +96,11 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     files |= settings_files(problem, precision)
     model = {name: text for name, (text, _) in compiled.items()}
     if problem.following.function is not None:
-        model["followers"] = _followers(problem.following.function, constants)
+        model["followers"] = _on_reals("followers", problem.following.function, constants)
+    if walk := problem.walk:
+        files |= read_sources("_codegen/c/gait")
+        for name in ("settle", "stage", "advance"):
+            model[f"gait_{name}"] = _on_reals(f"gait_{name}", getattr(walk, name), constants)
     declarations, tables = constants.declarations(), constants.definitions()
     model |= {"tables": tables} if tables else {}
     files |= {f"model_{name}.c": _HEAD + declarations + text for name, text in model.items()}
@@ -112,6 +118,8 @@ def _is_used(file: str, special: Specialisation) -> bool:
         "line_search.c": iterates,
         "hessian.c": special.nlp["EXACT_HESSIAN"],
         "implicit.c": implicit,
+        "outputs.c": special.nlp["OUTPUTS"],
+        "shift.c": special.nlp["SHIFTED"],
         "newton.c": implicit,
     }
     return bool(conditions.get(file, True))
@@ -130,20 +138,21 @@ def _in_one_folder(files: Mapping[str, str]) -> dict[str, str]:
     return {flat[name]: moved(name) for name in files}
 
 
-def _followers(function: ca.Function, constants: Constants) -> str:
-    """It runs in the setter, for one stage, so every lane computes the same."""
-    (x,), count = function.sx_in(), function.numel_out(0)
-    named = ca.Function("followers", [x], [ca.densify(function(x))], ["x"], ["out"])
-    text, scratch = c_function("ctl_model_followers_in_lanes", named, constants)
+def _on_reals(name: str, function: ca.Function, constants: Constants) -> str:
+    """For the front, which calls it for one stage, so every lane computes the same."""
+    given, count = function.sx_in(), function.numel_out(0)
+    result, x = ca.densify(function(*given)), ca.vertcat(*given)
+    named = ca.Function(name, [x], [result], ["x"], ["out"])
+    text, scratch = c_function(f"ctl_model_{name}_in_lanes", named, constants)
     return f"""{text}
-void ctl_model_followers(const real *x_ref, real *followers) {{
-    vec x[MODEL_STATES], out[{count}], scratch[{scratch + 1}];
-    for (int i = 0; i < MODEL_STATES; ++i) {{
-        x[i] = splat(x_ref[i]);
+void ctl_model_{name}(const real *arguments, real *results) {{
+    vec x[{x.numel()}], out[{count}], scratch[{scratch + 1}];
+    for (int i = 0; i < {x.numel()}; ++i) {{
+        x[i] = splat(arguments[i]);
     }}
-    ctl_model_followers_in_lanes(x, out, scratch);
+    ctl_model_{name}_in_lanes(x, out, scratch);
     for (int i = 0; i < {count}; ++i) {{
-        followers[i] = LANE(out[i], 0);
+        results[i] = LANE(out[i], 0);
     }}
 }}
 """

@@ -26,13 +26,14 @@ class Solid(NamedTuple):
     """Triangles, anticlockwise from outside."""
 
 
-def lowest_point(scene: Scene, q: Array, body: int | None) -> Array | None:
+def furthest_point(scene: Scene, q: Array, body: int | None, direction: Array) -> Array | None:
     data, points = scene.at(q), []
     for geom in _bounded(scene, scene.shapes):
         if body in (None, scene.body_of(geom)):
             axes = data.geom_xmat[geom].reshape(3, 3)
-            points.append(data.geom_xpos[geom] + axes @ _furthest(scene.model, geom, -axes[2:])[0])
-    return min(points, key=lambda point: point[2], default=None)
+            (own,) = _furthest(scene.model, geom, direction[None] @ axes)
+            points.append(data.geom_xpos[geom] + axes @ own)
+    return max(points, key=lambda point: point @ direction, default=None)
 
 
 def _bounded(scene: Scene, geoms: list[int]) -> list[int]:

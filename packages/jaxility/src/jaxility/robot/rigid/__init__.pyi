@@ -1,5 +1,6 @@
 from . import quaternions as quaternions
 from ._dynamics import (
+    body_motions as body_motions,
     forward_dynamics as forward_dynamics,
     inverse_dynamics as inverse_dynamics,
     mass_matrix as mass_matrix,

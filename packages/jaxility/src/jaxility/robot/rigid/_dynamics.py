@@ -30,7 +30,9 @@ def _inwards(tree: Tree, own: Any, step: Any, *per_joint: Any) -> tuple[Any, Any
     return jax.tree.map(lambda v: v[0], totals), results
 
 
-def _newton_euler(tree: Tree, q: jax.Array, v: jax.Array, a: jax.Array) -> jax.Array:
+def body_motions(tree: Tree, q: jax.Array, v: jax.Array, a: jax.Array) -> tuple[Any, Any, Any]:
+    """Each body's angular velocity, its angular acceleration, and its origin's acceleration less
+    gravity, all in its own axes."""
     real = functools.partial(jnp.asarray, dtype=q.dtype)
     base, positions = split(tree, q)
     axes, origins = joint_transforms(tree, positions)
@@ -51,12 +53,22 @@ def _newton_euler(tree: Tree, q: jax.Array, v: jax.Array, a: jax.Array) -> jax.A
     start = base_v[3:], base_a[3:], (base_a[:3] - real(tree.gravity)) @ base.rotation
     motions = v[len(v) - count :], a[len(a) - count :]
     spin, spin_up, linear = outwards(tree, start, accelerate, axes, origins, revolute, *motions)
+    return spin, spin_up, linear
 
+
+def _newton_euler(tree: Tree, q: jax.Array, v: jax.Array, a: jax.Array, loads: Any) -> jax.Array:
+    real = functools.partial(jnp.asarray, dtype=q.dtype)
+    base, positions = split(tree, q)
+    (axes, origins), revolute = joint_transforms(tree, positions), real(tree.revolute)
+    spin, spin_up, linear = body_motions(tree, q, v, a)
     mass, moment, inertia = real(tree.mass), real(tree.moment), real(tree.inertia)
     force = mass[:, None] * linear + jnp.cross(spin_up, moment)
     force += jnp.cross(spin, jnp.cross(spin, moment))
     torque = jnp.einsum("bij,bj->bi", inertia, spin_up) + jnp.cross(moment, linear)
     torque += jnp.cross(spin, jnp.einsum("bij,bj->bi", inertia, spin))
+
+    if loads is not None:
+        force, torque = force - loads[:, :3], torque - loads[:, 3:]
 
     def transmit(wrench: Any, E: Any, r: Any, turns: Any) -> Any:
         force, torque = wrench
@@ -68,8 +80,13 @@ def _newton_euler(tree: Tree, q: jax.Array, v: jax.Array, a: jax.Array) -> jax.A
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def inverse_dynamics(tree: Tree, width: float, q: Any, v: Any, a: Any) -> jax.Array:
-    """The generalised force that gives this acceleration, against the joints' own forces."""
+def inverse_dynamics(
+    tree: Tree, width: float, q: Any, v: Any, a: Any, loads: Any = None
+) -> jax.Array:
+    """The generalised force that gives this acceleration, against the joints' own forces.
+
+    `loads` has a row for each body: the force and torque on it, in its own frame.
+    """
     count = len(tree.joints)
     position, speed, push = (vector[len(vector) - count :] for vector in (q, v, a))
     armature, damping, friction, stiffness, rest = (
@@ -78,7 +95,7 @@ def inverse_dynamics(tree: Tree, width: float, q: Any, v: Any, a: Any) -> jax.Ar
     )
     own = armature * push + damping * speed + friction * jnp.tanh(speed / width)
     own += stiffness * (position - rest)
-    return _newton_euler(tree, q, v, a) + jnp.pad(own, (len(v) - count, 0))
+    return _newton_euler(tree, q, v, a, loads) + jnp.pad(own, (len(v) - count, 0))
 
 
 def _skew(v: jax.Array) -> jax.Array:

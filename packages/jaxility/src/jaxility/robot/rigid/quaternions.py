@@ -47,3 +47,9 @@ def attitude_error(q: ArrayLike, reference: ArrayLike) -> jax.Array:
     `q` and `-q`, and grows all the way to half a turn.
     """
     return 2 * difference(q, reference)[1:]
+
+
+def turned(q: jax.Array, turn: jax.Array) -> jax.Array:
+    """By a small rotation vector in its own axes, to fourth order, and of unit length."""
+    moved = multiply(q, jnp.append(1, turn / 2 * (1 + turn @ turn / 12)))
+    return moved * (1 / jnp.sqrt(moved @ moved))

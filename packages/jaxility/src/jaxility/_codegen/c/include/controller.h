@@ -206,6 +206,14 @@ int ctl_get_residual(ctl_workspace *workspace, ctl_real *residual);
 /* The derivative of the input by the measured state, CTL_NU by CTL_NX. */
 int ctl_get_gain(ctl_workspace *workspace, ctl_real *K);
 
+#ifdef CTL_FEET
+/* What the gait asked of a stage of the last step: its reference, and for each of the CTL_FEET
+ * whether it stands and three numbers for where it should be. In this build the gait writes those
+ * at every step, and the state reference that you set is a posture, in a frame that walks along. */
+int ctl_get_gait(const ctl_workspace *workspace, int stage, ctl_real *x_ref, ctl_real *contact,
+                 ctl_real *feet);
+#endif
+
 /* The model ----------------------------------------------------------------------------------- */
 
 /* The state one sample later, as the controller predicts it, and its derivatives: A is CTL_NX by

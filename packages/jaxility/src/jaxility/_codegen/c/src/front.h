@@ -12,6 +12,15 @@
 
 #define MAGIC 0x4a61786cu
 
+#ifdef CTL_FEET
+/* A memory starts as zeros, and its first entry is zero until it has seen a state. */
+typedef struct {
+    ctl_real memory[GAIT_MEMORY], last[GAIT_MEMORY]; /* for the next step, and the last one's */
+    ctl_real postures[CTL_HORIZON + 1][CTL_NX];
+    bool laid_out; /* whether the solver has the references and parameters of `memory` */
+} gait;
+#endif
+
 /* It lies first in the workspace. */
 typedef struct {
     following following;
@@ -22,6 +31,9 @@ typedef struct {
 #endif
 #if CTL_DELAY || QUATERNIONS
     ctl_real measured[CTL_NX];
+#endif
+#ifdef CTL_FEET
+    gait gait;
 #endif
     uint32_t magic;
     int plan_age; /* samples since the plan was made */
@@ -101,6 +113,21 @@ void ctl_solver_predict(ctl_workspace *workspace, const ctl_real *x, const ctl_r
                         ctl_real *next, ctl_real *A, ctl_real *B);
 void ctl_solver_evaluate(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u,
                          ctl_real *values, ctl_real *jacobian);
+
+#ifdef CTL_FEET
+/* gait.c, and what is generated for it. */
+void ctl_set_posture(gait *g, stages at, const ctl_real *x_ref);
+void ctl_lay_out_gait(ctl_workspace *workspace);
+void ctl_settle_gait(ctl_workspace *workspace, const ctl_real *x);
+void ctl_advance_gait(ctl_workspace *workspace, const ctl_real *x);
+void ctl_model_gait_settle(const ctl_real *arguments, ctl_real *results);
+void ctl_model_gait_stage(const ctl_real *arguments, ctl_real *results);
+void ctl_model_gait_advance(const ctl_real *arguments, ctl_real *results);
+#else
+#define ctl_lay_out_gait(...) ((void)0)
+#define ctl_settle_gait(...) ((void)0)
+#define ctl_advance_gait(...) ((void)0)
+#endif
 
 /* The input that the next one follows. */
 static inline void last_input(const ctl_workspace *workspace, ctl_real *u) {

@@ -24,6 +24,11 @@ int ctl_reset(ctl_workspace *workspace) {
     }
     ctl_solver_reset(workspace);
     f->has_sent = false;
+#ifdef CTL_FEET
+    memset(f->gait.memory, 0, sizeof f->gait.memory);
+    f->gait.last[0] = 0;
+    f->gait.laid_out = false;
+#endif
 #ifdef CTL_COMPOSED
     ctl_reset_guard(&f->guard);
 #endif
@@ -41,7 +46,11 @@ int ctl_destroy(ctl_workspace *workspace) {
 }
 
 int ctl_prepare(ctl_workspace *workspace) {
-    return front_of(workspace) ? ctl_solver_prepare(workspace) : CTL_NOT_INITIALISED;
+    if (!front_of(workspace)) {
+        return CTL_NOT_INITIALISED;
+    }
+    ctl_lay_out_gait(workspace);
+    return ctl_solver_prepare(workspace);
 }
 
 static void send(front *f, const ctl_real *u) {
@@ -105,12 +114,14 @@ int ctl_feedback(ctl_workspace *workspace, const ctl_real *x, ctl_real *u) {
 
     const bool known = all_finite(start, CTL_NX);
     f->plan_age = known ? 0 : f->plan_age + (stage_at(f->plan_age) < CTL_HORIZON - 1);
+    ctl_settle_gait(workspace, start);
     int status = ctl_solver_step(workspace, start, known ? -1 : stage_at(f->plan_age), own);
     status = CTL_DELAY && !known && all_finite(x, CTL_NX) ? CTL_DIVERGED : status;
     send(f, own);
 #ifdef CTL_COMPOSED
     ctl_guard_step(workspace, status, x, start, own);
 #endif
+    ctl_advance_gait(workspace, start);
     memcpy(u, own, sizeof own);
     return status;
 }

@@ -44,6 +44,9 @@ int ctl_set_state_reference(ctl_workspace *workspace, int stage, const ctl_real 
         memcpy(front_of(workspace)->guard.x_ref, x_ref, CTL_NX * sizeof *x_ref);
     }
 #endif
+#ifdef CTL_FEET
+    ctl_set_posture(&front_of(workspace)->gait, at, x_ref);
+#endif
     ctl_solver_set_state_reference(workspace, at, x_ref);
     return CTL_OK;
 }
@@ -121,6 +124,14 @@ static bool still_follows(ctl_workspace *workspace, int offset, const ctl_real *
     return false;
 }
 
+/* Its own parameters may have been written over. */
+static void outdate_gait(ctl_workspace *workspace) {
+#ifdef CTL_FEET
+    front_of(workspace)->gait.laid_out = false;
+#endif
+    (void)workspace;
+}
+
 /* The whole parameters that lie from `from` to before `end`. */
 static int set_parameters(ctl_workspace *workspace, int stage, int from, int end,
                           const ctl_real *values) {
@@ -138,6 +149,7 @@ static int set_parameters(ctl_workspace *workspace, int stage, int from, int end
                                       size);
         }
     }
+    outdate_gait(workspace);
     return CTL_OK;
 }
 
@@ -176,6 +188,7 @@ int ctl_set_parameter_preview(ctl_workspace *workspace, int offset, const ctl_re
     for (int k = 0; !follows && k <= CTL_HORIZON; ++k) {
         ctl_solver_set_parameters(workspace, (stages){k, k + 1}, &values[k * size], offset, size);
     }
+    outdate_gait(workspace);
     return CTL_OK;
 }
 

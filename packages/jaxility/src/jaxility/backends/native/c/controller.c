@@ -61,8 +61,11 @@ int ctl_solver_step(ctl_workspace *workspace, const real *start, int stale, real
     } else {
         nlp->info = (nlp_info){0};
         nlp->work.solved = false;
+        ctl_catch_up(nlp);
+        fall_behind(nlp);
     }
-    const real *source = planned ? plan(nlp, stale < 0 ? 0 : stale) : nlp->problem.reference[0];
+    const real *source =
+        planned ? plan(nlp, stale < 0 || SHIFTED ? 0 : stale) : nlp->problem.reference[0];
     for (int input = 0; input < NU; ++input) {
         u[input] = bounded_input(nlp, 0, source, input);
     }

@@ -82,8 +82,13 @@ INLINE void block_gemv(vec *y, const real *M, int stride, int rows, int vectors,
 }
 
 INLINE bool are_finite(const real *values, int count) {
-    real zero = 0;
-    for (int i = 0; i < count; ++i) {
+    const int whole = count < 8 * LANES ? 0 : count - count % LANES;
+    vec zeros = {0};
+    for (int i = 0; i < whole; i += LANES) {
+        zeros += load(&values[i]) * 0;
+    }
+    real zero = lane_sum(zeros);
+    for (int i = whole; i < count; ++i) {
         zero += values[i] * 0;
     }
     return zero == 0;

@@ -73,9 +73,11 @@ static void chain(model_work *w, int substep, int index, const vec *step) {
 #define finish_chain(w, step) ctl_model_chain((w)->jacobians, step, (w)->entries, (w)->scratch)
 #endif
 
-INLINE void slope(model_work *w, int index, const vec *x, const vec *u, const vec *p, vec *f,
-                  bool derivatives) {
-    if (derivatives) {
+INLINE void slope(model_work *w, int first, int index, const vec *x, const vec *u, const vec *p,
+                  vec *f, bool derivatives) {
+    if (OUTPUTS) {
+        ctl_model_keeping_outputs(w, first, x, u, p, f, derivatives);
+    } else if (derivatives) {
         vec *jacobian = &w->jacobians[index % STORED_SLOPES * JACOBIAN_ENTRIES];
         ctl_model_jacobian(x, u, p, f, jacobian, w->scratch);
     } else {
@@ -90,7 +92,7 @@ INLINE void take_substep(model_work *w, int substep, vec h, const vec *start, co
     vec x[MODEL_STATES], f[MODEL_STATES], change[MODEL_STATES] = {0};
     UNROLL
     for (int index = 0; index < SLOPES; ++index) {
-        slope(w, index, index ? x : start, u, p, f, derivatives);
+        slope(w, ONE_SAMPLE, index, index ? x : start, u, p, f, derivatives);
         if (derivatives) {
             chain(w, substep, index, &h);
         }
@@ -112,7 +114,7 @@ void ctl_integrate(model_work *w, int first, bool near_plan, const vec *restrict
     const vec *u = z + NX;
     const span over = span_of(first);
     if (DISCRETE && MOST_SUBSTEPS == 1) {
-        slope(w, 0, z, u, parameters, next, derivatives);
+        slope(w, first, 0, z, u, parameters, next, derivatives);
     } else {
         for (int substep = 0; substep < over.most; ++substep) {
             take_substep(w, substep, step_at(&over, substep), substep ? next : z, u, parameters,

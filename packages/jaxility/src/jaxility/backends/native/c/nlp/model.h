@@ -11,12 +11,13 @@
 
 /* f(x, u, p): the rate of change of the state or, if DISCRETE, the next state. If IMPLICIT it is
  * the residual, `x` holds the state, its rate and then z, and the Jacobian's entries are those of
- * `jacobian_places`. */
+ * `jacobian_places`. Any OUTPUTS, which the terms read, follow it. */
 void ctl_model_value(const vec *restrict x, const vec *restrict u, const vec *restrict p,
                      vec *restrict f, vec *restrict scratch);
 
 /* f, and JACOBIAN_ENTRIES entries of df/d(x, u): with LOOPED_CHAIN or EXACT_HESSIAN those that are
- * not zero, row by row, and otherwise those that are not constant. */
+ * not zero, row by row, and otherwise those that are not constant. The OUTPUT_ENTRIES of the
+ * outputs' Jacobian follow. */
 void ctl_model_jacobian(const vec *restrict x, const vec *restrict u, const vec *restrict p,
                         vec *restrict f, vec *restrict jacobian, vec *restrict scratch);
 
@@ -36,7 +37,8 @@ typedef vec weight;
 typedef real weight;
 #endif
 
-/* With TERMS: a stage's cost, and then its NH constraints. */
+/* With TERMS: a stage's cost, and then its NH constraints. `z` ends with any outputs and their
+ * Jacobian. */
 void ctl_model_terms(const vec *restrict z, const vec *restrict p, const vec *restrict reference,
                      const weight *restrict weights, vec *restrict out, vec *restrict scratch);
 

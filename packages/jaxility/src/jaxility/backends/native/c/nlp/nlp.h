@@ -93,6 +93,14 @@ typedef struct {
 } curvature_work;
 #endif
 
+#if OUTPUTS
+/* The last that the model gave for a vector of stages, and from what. See outputs.c. */
+typedef struct {
+    vec z[NX + NU + OUTPUTS + OUTPUT_ENTRIES], parameters[MODEL_PARAMETERS + 1];
+    enum { NO_OUTPUTS, VALUES_ALONE, WITH_SLOPES } known;
+} kept_outputs;
+#endif
+
 /* Where the generated functions work, and leave their results. */
 typedef struct {
 #if SHARED_PARAMETERS
@@ -101,7 +109,7 @@ typedef struct {
 #if IMPLICIT
     newton_work newton;
 #else
-    vec jacobians[STORED_SLOPES * JACOBIAN_ENTRIES + 1];
+    vec jacobians[STORED_SLOPES * JACOBIAN_ENTRIES + OUTPUT_ENTRIES + 1];
 #endif
     vec entries[AB_ENTRIES + 1];
 #if !SHARED_PARAMETERS
@@ -115,6 +123,9 @@ typedef struct {
 #endif
 #if TERMS
     vec outputs[TERM_OUTPUTS];
+#endif
+#if OUTPUTS
+    kept_outputs kept[VECTORS(HORIZON + 1)];
 #endif
 } model_work;
 
@@ -189,6 +200,9 @@ typedef struct {
     bool damped;        /* whether a step of this solve has had to be shortened */
     bool coarse;        /* whether the substeps were too long for the last plan */
     bool corrected;     /* whether the secant estimate is in use */
+#if SHIFTED
+    bool behind; /* whether the plan is the last sample's, and has yet to move on */
+#endif
 } nlp_work;
 
 /* Of the last solve. */
@@ -228,6 +242,17 @@ solver_status ctl_linearise(nlp_solver *nlp);
 solver_status ctl_replan(nlp_solver *nlp, const real *x, bool *usable);
 void ctl_forget_plan(nlp_solver *nlp);
 void ctl_guess_plan(nlp_solver *nlp, const real *states, const real *inputs);
+
+/* shift.c */
+#if SHIFTED
+void ctl_catch_up(nlp_solver *nlp);
+void ctl_retract(nlp_solver *nlp);
+#define fall_behind(nlp) ((nlp)->work.behind = true)
+#else
+#define ctl_catch_up(nlp) ((void)0)
+#define ctl_retract(nlp) ((void)0)
+#define fall_behind(nlp) ((void)0)
+#endif
 
 /* None of these disturbs the plan: check.c, shooting.c and objective.c. */
 bool ctl_first_step_violates(nlp_solver *nlp, const real *x, const real *u);

@@ -13,10 +13,11 @@ void ctl_set_trial(nlp_solver *nlp, real length) {
     }
 }
 
-/* Into a caller's Jacobian, which has no padding and no column for the last input. */
+/* Onto a caller's Jacobian, which starts as zeros. It has no padding and no column for the last
+ * input. */
 INLINE void put_derivative(real *jacobian, int row, int j, real value) {
     if (jacobian && (j < MODEL_STATES || (j >= U0 && j < U0 + NU))) {
-        jacobian[row * (MODEL_STATES + NU) + (j < U0 ? j : j - U0 + MODEL_STATES)] = value;
+        jacobian[row * (MODEL_STATES + NU) + (j < U0 ? j : j - U0 + MODEL_STATES)] += value;
     }
 }
 
@@ -65,9 +66,9 @@ INLINE void gather_stages(const real *points, size_t stride, int first, vec *z) 
 /* Fill the outputs for stage k and those in its vector, at the plan or else at the trial point.
  * The last stage has its own weights. */
 static void evaluate(nlp_solver *nlp, int k, bool at_plan, bool derivatives) {
-    vec z[NX + NU], reference[NX + NU];
+    vec variables[NX + NU], reference[NX + NU];
     gather_stages(at_plan ? plan(nlp, 0) : nlp->work.trial.z[0],
-                  at_plan ? sizeof(qp_stage) : sizeof(qp_vector), k - k % LANES, z);
+                  at_plan ? sizeof(qp_stage) : sizeof(qp_vector), k - k % LANES, variables);
     gather_stages(nlp->problem.reference[0], sizeof nlp->problem.reference[0], k - k % LANES,
                   reference);
     const vec *p = nlp->problem.parameters[k / LANES];
@@ -83,6 +84,7 @@ static void evaluate(nlp_solver *nlp, int k, bool at_plan, bool derivatives) {
     const vec *multipliers = NULL;
 #endif
     model_work *w = &nlp->work.model;
+    const vec *z = OUTPUTS ? ctl_with_outputs(w, k, variables, p, derivatives) : variables;
     /* Two calls, since one through a pointer would leave a firmware's stack without a bound. */
     if (derivatives) {
         ctl_model_terms_jacobian(z, p, reference, weights, multipliers, w->outputs, w->scratch);
@@ -105,13 +107,24 @@ INLINE bool applies(int row, int k) {
                                        : k != (row_stages[row] == STATE ? 0 : HORIZON);
 }
 
-/* From the outputs: the rows that apply, into z, and their Jacobian. */
-INLINE void read_rows(const nlp_solver *nlp, int k, real *z, real *C) {
+/* From the outputs: the rows that apply, into z, and their Jacobian, but for any `dense` rows'. */
+INLINE void read_rows(const nlp_solver *nlp, int k, real *z, real *C, bool dense) {
     for (int r = 0; r < NH; ++r) {
         const bool used = applies(r, k);
         z[NZ + r] = used ? output(nlp, k, ROWS + r) : 0;
-        for (int e = row_start[r]; used && e < row_start[r + 1]; ++e) {
+        for (int e = row_start[r]; used && (dense || !is_dense(r)) && e < row_start[r + 1]; ++e) {
             C[e] = output(nlp, k, ROW_JACOBIAN + e);
+        }
+    }
+}
+
+/* Of stage k and the later ones in its vector. They are on the input, so the last has none. */
+INLINE void read_dense_rows(nlp_solver *nlp, int k) {
+    real(*C)[ROW_ENTRIES + 1] = nlp->qp.problem.C;
+    for (int r = 0; DENSE_ROWS && k < HORIZON && r < NH; ++r) {
+        if (is_dense(r)) {
+            scatter(&nlp->work.model.outputs[ROW_JACOBIAN + row_start[r]], NZ,
+                    (by_stage){C[k], sizeof C[k], intervals_from(k)}, row_start[r]);
         }
     }
 }
@@ -119,6 +132,7 @@ INLINE void read_rows(const nlp_solver *nlp, int k, real *z, real *C) {
 #define evaluate(...) ((void)0)
 #define starts_vector(k) false
 #define read_rows(...) ((void)0)
+#define read_dense_rows(...) ((void)0)
 #endif
 
 /* Stage k's cost at z, which has been evaluated, and its gradient unless that is NULL. */
@@ -166,12 +180,13 @@ bool ctl_linearise_objective(nlp_solver *nlp) {
         if (starts_vector(k)) {
             evaluate(nlp, k, true, true);
             read_hessians(nlp, k);
+            read_dense_rows(nlp, k);
         }
         const real cost = stage_cost(nlp, k, plan(nlp, k), p->cost[k].gradient);
         if (ITERATIONS > 1) {
             nlp->work.cost[k] = cost;
         }
-        read_rows(nlp, k, p->stages[k].z, p->C[k]);
+        read_rows(nlp, k, p->stages[k].z, p->C[k], false);
         for (int j = 0; STAGE_HESSIANS && j < NZ; j += LANES) {
             zero += 0 * load(&p->cost[k].gradient[j]);
         }
@@ -186,7 +201,7 @@ void ctl_linearise_terms(nlp_solver *nlp, int k, real *z, real *gradient, real *
     memcpy(nlp->work.trial.z[k], z, NZ * sizeof(real));
     evaluate(nlp, k, false, true);
     stage_cost(nlp, k, z, gradient);
-    read_rows(nlp, k, z, C);
+    read_rows(nlp, k, z, C, true);
     memcpy(nlp->work.trial.z[k], plan(nlp, k), NZ * sizeof(real));
 }
 

@@ -17,19 +17,6 @@ INLINE real pace(void) {
 #endif
 }
 
-/* The leading stages that the next one takes the place of, a sample later. */
-INLINE int short_stages(void) {
-#if NON_UNIFORM
-    int count = 0;
-    while (count < HORIZON - 1 && durations[count] < (real)(1.5 * SAMPLE_TIME)) {
-        ++count;
-    }
-    return count;
-#else
-    return HORIZON - 1;
-#endif
-}
-
 /* What a difference between two states would cost, roughly. */
 static real distance(const nlp_solver *nlp, const real *a, const real *b) {
     real total = 0;
@@ -175,6 +162,7 @@ static solver_status plan_from_guess(nlp_solver *nlp, const real *x) {
 solver_status ctl_linearise(nlp_solver *nlp) {
     nlp_work *work = &nlp->work;
     ctl_adopt_bounds(nlp);
+    ctl_catch_up(nlp);
     if (work->warm && !work->prepared) {
         work->linearisation = ctl_pose_qp(nlp);
         work->prepared = true;
@@ -191,7 +179,7 @@ solver_status ctl_replan(nlp_solver *nlp, const real *x, bool *usable) {
     /* After a sensor's glitch the plan is for another state. An iteration from there would
      * compound the error, unless the model is as good as linear along it. */
     const bool unsettled = work->gap > UNSETTLED || work->corrected || work->model_changed;
-    const real gap = work->model_changed ? 0 : work->gap;
+    const real gap = work->model_changed && !SHIFTED ? 0 : work->gap;
 #if MAY_STIFFEN
     const bool doubtful = state != EXPECTED || work->model_changed || work->coarse;
 #endif
@@ -218,6 +206,7 @@ solver_status ctl_replan(nlp_solver *nlp, const real *x, bool *usable) {
     work->warm = *usable && !runaway;
     work->prepared = false;
     ctl_shift_qp(&nlp->qp, short_stages());
+    fall_behind(nlp);
     if (!work->warm) {
         return runaway ? warm : status;
     }

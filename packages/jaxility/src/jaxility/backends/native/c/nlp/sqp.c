@@ -63,6 +63,7 @@ static void take_step(nlp_solver *nlp, real length, bool relaxed) {
             store(&z[j], load(&z[j]) + length * load(&nlp->qp.solution.step[k][j]));
         }
     }
+    ctl_retract(nlp);
     nlp->work.warm = true;
     nlp->work.model_changed = false;
     nlp->work.level = nlp->qp.scales.level;

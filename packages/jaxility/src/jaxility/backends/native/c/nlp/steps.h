@@ -15,6 +15,12 @@ void ctl_integrate(model_work *w, int first, bool near_plan, const vec *restrict
 /* If MAY_STIFFEN: the model's states alone, in twice as many substeps. */
 void ctl_integrate_finely(model_work *w, int first, const vec *z, const vec *parameters, vec *next);
 
+/* outputs.c. The first is ctl_model_jacobian or ctl_model_value, for the intervals from `first`.
+ * The second returns z with the outputs after it, as the terms take it. */
+void ctl_model_keeping_outputs(model_work *w, int first, const vec *x, const vec *u, const vec *p,
+                               vec *f, bool derivatives);
+const vec *ctl_with_outputs(model_work *w, int k, const vec *z, const vec *p, bool derivatives);
+
 /* hessian.c, with EXACT_HESSIAN: add the Hessian of costates[k]' F(z[k]), at the plan, to each
  * stage's H. It sets no other entries than those of `step_curvature_places`, and clears none. */
 void ctl_add_dynamics_hessian(nlp_solver *nlp);
@@ -76,6 +82,19 @@ typedef struct {
 } penalties;
 real ctl_line_search(nlp_solver *nlp, penalties *penalty, bool relaxed, bool *in_noise);
 real ctl_try_roll_out(nlp_solver *nlp, const penalties *penalty, bool relaxed, real least);
+
+/* The leading stages that the next one takes the place of, a sample later. */
+INLINE int short_stages(void) {
+#if NON_UNIFORM
+    int count = 0;
+    while (count < HORIZON - 1 && durations[count] < (real)(1.5 * SAMPLE_TIME)) {
+        ++count;
+    }
+    return count;
+#else
+    return HORIZON - 1;
+#endif
+}
 
 /* sqp.c */
 typedef enum {

@@ -10,8 +10,8 @@
  *
  * config.h gives NX, NU, NH and HORIZON; NBX, the leading states that may be bounded; MAX_ACTIVE,
  * the room in the working set; STAGE_HESSIANS, if each linearisation gives each stage its own H;
- * BY_STAGE, if limits and a fixed H may differ between stages; the sparsity of [A B] and C; and
- * the tiles of factor.h.
+ * BY_STAGE, if limits and a fixed H may differ between stages; the sparsity of [A B] and C, with
+ * DENSE_ROWS if some of C's have an entry for every slot; and the tiles of factor.h.
  */
 #ifndef QP_PROBLEM_H
 #define QP_PROBLEM_H
@@ -153,7 +153,15 @@ INLINE real quadratic_cost(const qp_problem *p, int k, const real *v) {
 /* The entries of row r of C. */
 #define FOR_EACH_ENTRY(r, e) for (int e = row_start[r]; e < row_start[(r) + 1]; ++e)
 
+/* Its padding is zeros, which `row_slot` puts in the first slot. */
+INLINE bool is_dense(int r) {
+    return DENSE_ROWS && row_start[r + 1] - row_start[r] == NZ;
+}
+
 INLINE real row_times(const real *C, int r, const real *v) {
+    if (is_dense(r)) {
+        return block_dot(&C[row_start[r]], v, NZ);
+    }
     real sum = 0;
     FOR_EACH_ENTRY(r, e) {
         sum += C[e] * v[row_slot[e]];
@@ -164,6 +172,10 @@ INLINE real row_times(const real *C, int r, const real *v) {
 /* out += C' v, where v has an entry for each row. */
 INLINE void add_rows(const real *C, const real *v, real *out) {
     for (int r = 0; r < NH; ++r) {
+        if (is_dense(r)) {
+            axpy(out, v[r], &C[row_start[r]], v[r] != 0 ? NZ : 0);
+            continue;
+        }
         FOR_EACH_ENTRY(r, e) {
             out[row_slot[e]] += v[r] * C[e];
         }
@@ -172,6 +184,12 @@ INLINE void add_rows(const real *C, const real *v, real *out) {
 
 /* H += weight c' c, for row r of C. */
 INLINE void add_row_squared(const real *C, int r, real weight, hessian_row *H) {
+    if (is_dense(r)) {
+        for (int i = 0; weight != 0 && i < NX + NU; ++i) {
+            axpy(H[i], weight * C[row_start[r] + slot(i)], &C[row_start[r]], NZ);
+        }
+        return;
+    }
     FOR_EACH_ENTRY(r, e) {
         const real scaled = weight * C[e];
         real *row = H[variable(row_slot[e])];
@@ -223,6 +241,13 @@ INLINE real violation(const qp_problem *p, int k, const qp_bound *b, const real 
 INLINE real spread(const qp_problem *p, int k, const qp_bound *b, const real *sizes) {
     if (!is_on_row(b)) {
         return sizes[b->slot];
+    }
+    if (is_dense(b->slot - NZ)) {
+        vec sums = {0};
+        for (int j = 0; j < NZ; j += LANES) {
+            sums += vabs(load(&p->C[k][row_start[b->slot - NZ] + j])) * load(&sizes[j]);
+        }
+        return lane_sum(sums);
     }
     real sum = 0;
     FOR_EACH_ENTRY(b->slot - NZ, e) {
