@@ -92,6 +92,7 @@ class Following:
     """Parameters that follow `x_ref`, in their own order."""
     function: Any
     """In CasADi, from `x_ref` to `u_ref` if that follows, and then the targets; or `None`."""
+    in_jax: Any = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,6 +49,12 @@ def _shared_params(given: object) -> tuple[str, ...]:
     return tuple(given)
 
 
+def _cost_weights(given: object) -> dict[str, Any]:
+    if not isinstance(given, Mapping):
+        raise JaxilityError(f"cost_weights must map costs' names to weights; got {given!r}")
+    return dict(given)
+
+
 class Options(BaseModel, frozen=True):
     """Arrays are checked later, against the robot's sizes. `None` is for a template to fill."""
 
@@ -75,6 +81,8 @@ class Options(BaseModel, frozen=True):
     costs: Annotated[dict[str, Any], PlainValidator(partial(named, (Cost, Objective)))] = {}
     constraints: Annotated[dict[str, Any], PlainValidator(partial(named, (Constraint,)))] = {}
     params: Annotated[dict[str, Any], PlainValidator(checks.named_arrays)] = {}
+    param_values: Annotated[dict[str, Any], PlainValidator(checks.named_arrays)] = {}
+    cost_weights: Annotated[dict[str, Any], PlainValidator(_cost_weights)] = {}
     shared_params: Annotated[tuple[str, ...] | None, PlainValidator(_shared_params)] = None
 
     @classmethod

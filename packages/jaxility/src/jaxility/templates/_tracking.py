@@ -78,6 +78,7 @@ def tracking(
     follows = ["Q_terminal"] * (options.Q_terminal is None)
     limits = {name: getattr(robot, name) for name in ("x_min", "x_max", "u_min", "u_max")}
     options = options.over(x_ref=rest_state(robot), **limits)
+    options = options.model_copy(update={"costs": _reweighed(options)})
 
     grid = Grid(robot.dt, options.time_steps or (robot.dt,) * options.horizon, options.delay)
     if (ahead := sum(grid.time_steps)) < 0.999 * grid.dt:
@@ -99,7 +100,8 @@ def tracking(
 
     x_ref = checks.vector("x_ref", options.x_ref, nx)
     checks.attitudes("x_ref", x_ref, robot.quaternions)
-    followers = list((targets or {}).values())
+    targets = {n: f for n, f in (targets or {}).items() if n not in options.param_values}
+    followers = list(targets.values())
     if isinstance(robot, ArticulatedRobot) and not feedforward and options.u_ref is None:
         u_ref = _holding_input(robot, x_ref)
         follows.append("u_ref")
@@ -132,7 +134,7 @@ def tracking(
         grid=grid,
         method=method,
         parameters=parameters,
-        shared_parameters=_shared(options, parameters, targets or {}, dynamics, terms),
+        shared_parameters=_shared(options, parameters, targets, dynamics, terms),
         dynamics=dynamics,
         integrator=integrator,
         stage_substeps=stage_substeps,
@@ -155,7 +157,7 @@ def tracking(
         terms=terms,
         # Second derivatives need the terms whole.
         outputs=None if economic or method.hessian == "exact" else outputs,
-        following=Following(tuple(follows), tuple(targets or ()), _as_one(followers, nx)),
+        following=Following(tuple(follows), tuple(targets), *_as_one(followers, nx)),
         stage_values=stages.kept,
         by_stage=_by_stage(options.by_stage, bool(stages.kept) or not grid.uniform),
     )
@@ -188,11 +190,28 @@ def _largest_weight(
     return float(max(1, *(np.abs(weight).max() for weight in weights)))
 
 
+def _reweighed(options: Options) -> dict[str, Any]:
+    costs = dict(options.costs)
+    for name, weight in options.cost_weights.items():
+        if name not in costs:
+            raise unknown("cost", name, costs)
+        costs[name] = replace(costs[name], weight=weight)
+    return costs
+
+
 def _parameters(robot: Robot, options: Options) -> dict[str, Array]:
     """The robot's, the options', and then the costs' targets."""
     joined("cost", options.costs, {RATE_COST: None})
     parameters = joined("parameter", robot.params or {}, options.params)
     parameters = joined("parameter", parameters, checks.named_arrays(targets_of(options.costs)))
+    for name, value in options.param_values.items():
+        if name not in parameters:
+            raise unknown("parameter", name, parameters)
+        if value.shape != parameters[name].shape:
+            raise JaxilityError(
+                f"parameter {name!r} must have shape {parameters[name].shape}; got {value.shape}"
+            )
+        parameters[name] = value
     if (count := checks.flatten(parameters).size) > MAX_PARAMETERS:
         raise JaxilityError(
             f"the parameters have {count:,} entries in all, past the limit of {MAX_PARAMETERS:,}. "
@@ -231,8 +250,12 @@ def _holding_input(robot: Robot, x: Array) -> Array:
     return robot._exactly(robot.holding_input, x[: robot.nq])
 
 
-def _as_one(followers: list[Follower], nx: int) -> Any:
+def _as_one(followers: list[Follower], nx: int) -> tuple[Any, Follower | None]:
+    """In CasADi, and in JAX."""
+
     def together(x_ref: Any) -> Any:
         return jnp.concatenate([jnp.ravel(follower(x_ref)) for follower in followers])
 
-    return lower(together, np.zeros(nx), differentiate=0).function if followers else None
+    if not followers:
+        return None, None
+    return lower(together, np.zeros(nx), differentiate=0).function, together
