@@ -24,7 +24,7 @@ _KEYS = {
         "feet",
         "stance",
     ),
-    "scenario": ("x0", "steps", "x_ref", "u_ref", "params", "preview", "plant", "pushes"),
+    "scenario": tuple(f.name for f in dataclasses.fields(Scenario) if f.name != "actions"),
     "composition": tuple(field.name for field in dataclasses.fields(Composition)),
 }
 

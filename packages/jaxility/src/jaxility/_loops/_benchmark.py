@@ -92,7 +92,7 @@ def measure(
     rival: Backend | None = None,
 ) -> Benchmark:
     manifest, firmware = artifact.manifest, artifact.manifest.target.profile.board is not None
-    inputs = list(zip(run.x, run._demands, strict=False))
+    inputs = list(zip(run._measured, run._demands, strict=False))
     repeats = 1 if station.emulator else repeats or (1 if firmware or station.serial else 21)
     stack = peer = None
     if station.emulator and not firmware and not rival:

@@ -12,22 +12,24 @@ _FURTHEST_TILT = np.radians(60)
 
 def pushes(robot: Robot, schedule: Schedule) -> dict[int, Array]:
     """Each as a change of the whole state."""
-    names, changes = robot.state_names, {}
+    changes = {step: np.zeros(robot.nx) for step in schedule.pushes}
+    for step, push in schedule.pushes.items():
+        changes[step][pushed_entries(robot, step, len(push))] = push
+    return changes
+
+
+def pushed_entries(robot: Robot, step: int, count: int) -> list[int]:
+    names = robot.state_names
     base = [names.index(name) for name in BASE_VELOCITY if name in names]
     places = {n: base[:n] for n in (3, 6) if set(BASE_VELOCITY[:n]) <= set(names)}
     places[robot.nx] = list(range(robot.nx))
-    for step, push in schedule.pushes.items():
-        if len(push) not in places:
-            of_base = "".join(
-                f"{n} for {', '.join(BASE_VELOCITY[:n])}; or " for n in list(places)[:-1]
-            )
-            raise JaxilityError(
-                f"the push at step {step} has {len(push)} entries. {robot.name} takes {of_base}"
-                f"{robot.nx} for its whole state."
-            )
-        changes[step] = np.zeros(robot.nx)
-        changes[step][places[len(push)]] = push
-    return changes
+    if count not in places:
+        of_base = "".join(f"{n} for {', '.join(BASE_VELOCITY[:n])}; or " for n in list(places)[:-1])
+        raise JaxilityError(
+            f"the push at step {step} has {count} entries. {robot.name} takes {of_base}"
+            f"{robot.nx} for its whole state."
+        )
+    return places[count]
 
 
 class FallWatch:

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxility._base import Array, JaxilityError, checks, unknown
+from jaxility._loops._noise import all_noise
 from jaxility._problem import Problem
 from jaxility.manifest import CompositionRecord
 from jaxility.robot import Scenario
@@ -44,6 +45,7 @@ class Schedule:
         """How many steps past the present one the controller sees."""
         start = problem.x_ref if scenario.x0 is None else scenario.x0
         self.x0 = checks.vector("the scenario's x0", start, problem.nx)
+        self.noise, self.process_noise = all_noise(scenario, problem.nx)
         self.x_ref = self._rows("x_ref", scenario.x_ref, problem.x_ref)
         self.u_ref = self._rows("u_ref", scenario.u_ref, problem.u_ref)
         defaults, given = problem.parameters, scenario.params or {}

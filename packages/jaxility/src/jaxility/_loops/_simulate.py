@@ -1,6 +1,7 @@
 """The closed loop that `simulate`, `run_hil` and `benchmark` share."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +15,7 @@ from jaxility._loops._ground import FallWatch, pushes
 from jaxility._loops._schedule import Demand, Schedule
 from jaxility._loops._score import runs_away, score
 from jaxility._pipeline import Artifact
-from jaxility._problem import next_state
+from jaxility._problem import Problem, next_state
 from jaxility.lowering import jit_quickly, scope
 from jaxility.manifest import Manifest
 from jaxility.robot import ArticulatedRobot, Preset, Robot, Scenario
@@ -42,6 +43,7 @@ class Simulation:
     _robot: Robot = field(repr=False)
     _manifest: Manifest = field(repr=False)
     _demands: tuple[Demand, ...] = field(repr=False)
+    _measured: tuple[Array, ...] = field(repr=False)
 
     def __repr__(self) -> str:
         return f"<Simulation: cost {self.cost:.6g}, {dict(collections.Counter(self.status))}>"
@@ -122,14 +124,15 @@ def close_loop(
     changes, given = pushes(robot, schedule), _given_plant(robot, schedule)
     plant = (lambda k, x, u: given(x, u)) if given else _own_plant(artifact, schedule)
     watch, fall = FallWatch(robot, problem.template, schedule, given), None
-    states, steps = [schedule.x0], list[Step]()
+    states, steps, measured = [schedule.x0], list[Step](), list[Array]()
     demands, sent = list[Demand](), [schedule.resting] * problem.delay
     for k, demand in enumerate(schedule.demands()):
         if k in changes:
             states[-1] = states[-1] + changes[k]
         u_last = steps[-1].u if steps else np.zeros(problem.nu)
-        demands.append(schedule.with_action(demand, k, states[-1], u_last))
-        if (step := control(states[-1], demands[-1])) is None:
+        measured.append(states[-1] if schedule.noise is None else states[-1] + schedule.noise[k])
+        demands.append(schedule.with_action(demand, k, measured[-1], u_last))
+        if (step := control(measured[-1], demands[-1])) is None:
             break
         if problem.gaits and np.isfinite(states[-1]).all():
             schedule.note(k, host.footing())
@@ -137,6 +140,8 @@ def close_loop(
         sent.append(step.u)
         following = plant(k, states[-1].copy(), sent[k].copy())
         states.append(checks.vector("the plant's next state", following, problem.nx, finite=False))
+        if schedule.process_noise is not None:
+            states[-1] = states[-1] + schedule.process_noise[k]
         if fall := watch.how_it_fell(k, states[-1]):
             break
 
@@ -148,7 +153,7 @@ def close_loop(
         cost, violation = score(artifact._built.problem, schedule, x, applied)
         lost = runs_away(artifact._built.problem, schedule, x, applied, problem.precision)
     reasons = tuple(step.reason for step in steps)
-    private = fall, robot, artifact.manifest, tuple(demands)
+    private = fall, robot, artifact.manifest, tuple(demands), tuple(measured)
     return Simulation(x, u, statuses, x_ref, u_ref, cost, violation, reasons, lost, *private)
 
 
@@ -175,9 +180,15 @@ def _given_plant(robot: Robot, schedule: Schedule) -> Callable[[Array, Array], A
     return robot._mujoco()
 
 
+@functools.lru_cache(1)
+def _advance(problem: Problem) -> Any:
+    """Compiled once for a series of runs."""
+    return jit_quickly(next_state(problem))
+
+
 def _own_plant(artifact: Artifact, schedule: Schedule) -> Callable[[int, Array, Array], Any]:
     problem = artifact._built.problem
-    advance = jit_quickly(next_state(problem))
+    advance = _advance(problem)
 
     def plant(k: int, x: Array, u: Array) -> Any:
         with scope(problem.dynamics.x64):

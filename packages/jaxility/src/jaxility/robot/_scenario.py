@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal
+from typing import Any, Literal
 
+import jax
+import jax.numpy as jnp
 from numpy.typing import ArrayLike
 
 from jaxility._base import Array, JaxilityError, checks, choose
@@ -22,6 +24,8 @@ class Scenario:
     parameters. For a robot from a file, `plant="mujoco"` is MuJoCo's simulation of that file.
     `pushes` maps a step to a sudden change just before it: of the base's velocity in the world's
     axes, of that and its angular velocity, or of the whole state.
+    `noise` is added to the state that the controller is given, and `process_noise` to each next
+    state. Each is Gaussian, and given as a covariance: a number, a diagonal or a matrix.
     `actions` stands for a policy outside a composed build. It is called with the policy's inputs
     at the policy's rate, and returns an action, or `None` if it has none in time.
     """
@@ -36,13 +40,20 @@ class Scenario:
     plant: Callable[[Array, Array], ArrayLike] | Literal["mujoco"] | None = None
     actions: Callable[..., ArrayLike | None] | None = None
     pushes: Mapping[int, ArrayLike] | None = None
+    noise: ArrayLike | None = None
+    process_noise: ArrayLike | None = None
+    seed: int | None = None
 
     def __post_init__(self) -> None:
         fields = vars(self)
         fields["steps"] = checks.integer("steps", self.steps, 1, MAX_STEPS)
-        for name in ("x0", "x_ref", "u_ref"):
+        for name in ("x0", "x_ref", "u_ref", "noise", "process_noise"):
             if fields[name] is not None:
-                fields[name] = checks.array(name, fields[name])
+                fields[name] = _array(name, fields[name])
+        if isinstance(self.seed, jax.Array) and not _is_traced(self.seed):
+            fields["seed"] = self.seed.tolist()
+        if self.seed is not None and not _is_traced(self.seed):
+            fields["seed"] = checks.integer("seed", self.seed, 0, 2**32 - 1)
         if not isinstance(self.params, Mapping | None):
             raise JaxilityError(f"params must map names to values; got {self.params!r}")
         fields["preview"] = checks.flag("preview", self.preview)
@@ -56,6 +67,15 @@ class Scenario:
             )
 
 
+def _is_traced(value: object) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(value))
+
+
+def _array(what: str, value: object) -> Any:
+    """A campaign draws its scenarios inside JAX."""
+    return jnp.asarray(value, float) if _is_traced(value) else checks.array(what, value)
+
+
 def _pushes(given: object, steps: int) -> dict[int, Array]:
     if not isinstance(given, Mapping):
         raise JaxilityError(f"pushes must map steps to changes of velocity; got {given!r}")
@@ -65,7 +85,7 @@ def _pushes(given: object, steps: int) -> dict[int, Array]:
         step = checks.integer("a push's step", int(key) if spelled else key, 0, steps - 1)
         if step in pushes:
             raise JaxilityError(f"there are two pushes at step {step}")
-        pushes[step] = checks.array(f"the push at step {step}", change)
+        pushes[step] = _array(f"the push at step {step}", change)
         if pushes[step].ndim != 1:
             raise JaxilityError(f"the push at step {step} must be a vector; got {change!r}")
     return pushes
