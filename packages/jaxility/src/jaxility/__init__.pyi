@@ -38,7 +38,14 @@ from .robot import (
     Sole as Sole,
     attitude_error as attitude_error,
 )
-from .runtime import Controller as Controller, Plan as Plan, Step as Step
+from .runtime import (
+    Controller as Controller,
+    JaxController as JaxController,
+    JaxState as JaxState,
+    JaxStep as JaxStep,
+    Plan as Plan,
+    Step as Step,
+)
 from .templates import (
     Constraint as Constraint,
     Cost as Cost,

@@ -16,6 +16,7 @@ from jaxpr_core._markers import is_marker, marker
 from jaxpr_core._precision import x64
 from jaxpr_core._program import Program, expanded, trace
 from jaxpr_core._regions import Link, Port, Region, map_jaxprs, regions
+from jaxpr_core._varying import vary_alike
 from jaxpr_core._walk import Site, Source, walk
 
 __all__ = [
@@ -45,6 +46,7 @@ __all__ = [
     "settings",
     "thread",
     "trace",
+    "vary_alike",
     "walk",
     "x64",
 ]

@@ -1,6 +1,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from jaxility._codegen import Project
 from jaxility._pipeline._load import start
@@ -8,6 +9,9 @@ from jaxility._problem import Problem
 from jaxility.manifest import Manifest
 from jaxility.robot import Robot
 from jaxility.runtime import Controller
+
+if TYPE_CHECKING:
+    from jaxility.runtime import JaxController
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,7 +26,7 @@ class Built:
     """The same sources compiled for this machine, whatever their target."""
 
     def host_controller(self) -> Controller:
-        return Controller(self.host_libraries, self.manifest)
+        return Controller(self.host_libraries, self.manifest, self.problem)
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,8 @@ class Artifact:
     _built: Built = field(repr=False)
     _files: dict[str, bytes] = field(repr=False)
     """All that was written."""
+    _options: Mapping[str, Any] = field(repr=False)
+    """The template's, as they were given."""
 
     @property
     def manifest(self) -> Manifest:
@@ -47,4 +53,9 @@ class Artifact:
 
     def load(self) -> Controller:
         """A new controller, running in this process."""
-        return start(self._built.binaries, self.manifest)
+        return start(self._built.binaries, self.manifest, self._built.problem)
+
+    def as_jax(self) -> "JaxController":
+        """The controller as a pure JAX function. One for another machine runs as a host build of
+        the same sources."""
+        return self._built.host_controller().as_jax()

@@ -85,7 +85,7 @@ def build(
     files = {**built.project.files, **built.binaries, MANIFEST_FILE: sign(built.manifest, key)}
     publish(folder, files)
     log("sign", f"with key {key_id(key.public_key())[:16]}")
-    return Artifact(folder.absolute(), log.text(), robot, built, files)
+    return Artifact(folder.absolute(), log.text(), robot, built, files, dict(options))
 
 
 def as_real_time_iteration(artifact: Artifact, backend: Backend) -> Artifact:

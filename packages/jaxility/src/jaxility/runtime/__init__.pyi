@@ -12,3 +12,9 @@ from ._settings import (
     narrow as narrow,
     refuse_the_gaits_own as refuse_the_gaits_own,
 )
+from .in_jax import (
+    JaxController as JaxController,
+    JaxPlan as JaxPlan,
+    JaxState as JaxState,
+    JaxStep as JaxStep,
+)

@@ -1,9 +1,11 @@
 import array
+import copy
 import functools
+import sys
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +17,11 @@ from jaxility.runtime._library import REASONS, STATUSES, Instance, pointer
 from jaxility.runtime._plan import Plan, PlanReader
 from jaxility.runtime._settings import Settings, narrow
 from jaxility.runtime._tuning import Call, Stages, Tuning
+from jaxility.targets import why_not_here
+
+if TYPE_CHECKING:
+    from jaxility._problem import Problem
+    from jaxility.runtime.in_jax import JaxController
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,19 +56,18 @@ def path_of(reason: str | None) -> str:
 class Controller:
     """A compiled controller, running in this process. `load` makes these."""
 
-    def __init__(self, libraries: Sequence[bytes], manifest: Manifest) -> None:
-        self.manifest = manifest
+    def __init__(
+        self, libraries: Sequence[bytes], manifest: Manifest, model: "Problem | None" = None
+    ) -> None:
+        """`model` is what it was built from, which only a derivative needs."""
+        self.manifest, self._model = manifest, model
         self._problem = problem = manifest.problem
         self._c = Instance(libraries, manifest.sources.prefix, manifest.chain.sources)
-        self._settings = Settings(manifest)
-        self._tuning = Tuning(problem, self._settings.reals)
-        self._budget = problem.step_budget
+        settings = Settings(manifest)
+        self._recall(settings, Tuning(problem, settings.reals), problem.step_budget)
         self._lock = threading.Lock()  # ctypes lets other threads run during a call
 
         # A step can take less time than NumPy does to find an array's address, so these stay.
-        self._change = (
-            self._settings.change_in_bulk if self._c.version >= 2 else self._settings.change
-        )
         self._step, self._u = self._c.bind("step"), self._empty(problem.nu)
         self._to_u, self._path = pointer(self._u), np.zeros(2, np.intc)
         self._get_path = problem.composition and self._c.bind("get_path", *self._path[:, None])
@@ -69,8 +75,46 @@ class Controller:
     def __repr__(self) -> str:
         return f"<Controller {self.manifest.robot.name!r}: {self._problem.template}>"
 
-    def __reduce__(self) -> str:
-        raise TypeError("a Controller cannot be copied or pickled; load another from its build")
+    def __copy__(self) -> "Controller":
+        """Another with the same settings and warm start, which goes its own way from here."""
+        twin = Controller(self._c.libraries, self.manifest, self._model)
+        twin.__setstate__(self.__getstate__())
+        return twin
+
+    def __deepcopy__(self, memo: object) -> "Controller":
+        return self.__copy__()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (self._c.libraries, self.manifest), self.__getstate__()
+
+    def __getstate__(self) -> tuple[bytes, Any]:
+        if self.manifest.target.dependency:
+            raise TypeError(f"{self._uses_heap} be copied or pickled; load another from its build")
+        with self._lock:
+            told = self._settings, self._tuning, self._budget
+            return self._c.contents(), copy.deepcopy(told, {id(self._problem): self._problem})
+
+    def __setstate__(self, state: tuple[bytes, Any]) -> None:
+        self._c.restore(state[0])
+        self._recall(*state[1])
+
+    def as_jax(self) -> "JaxController":
+        """This very code as a pure function, whose `init` has the present settings and no plan."""
+        from jaxility.runtime.in_jax import JaxController  # nothing else here needs JAX
+
+        if self.manifest.target.dependency:
+            raise JaxilityError(f"{self._uses_heap} run inside JAX; build with the native one")
+        twin = copy.copy(self)
+        twin.reset()
+        return JaxController(twin._c, self.manifest, (twin._settings, twin._tuning), self._model)
+
+    @property
+    def _uses_heap(self) -> str:
+        return f"the {self._problem.backend} back end uses the heap, so its controller cannot"
+
+    def _recall(self, settings: Settings, tuning: Tuning, budget: tuple[int | None, ...]) -> None:
+        self._settings, self._tuning, self._budget = settings, tuning, budget
+        self._change = settings.change_in_bulk if self._c.version >= 2 else settings.change
 
     def step(
         self,
@@ -87,13 +131,18 @@ class Controller:
         `action` is a policy's, computed outside from the state of `action_age` steps ago. It goes
         through the guard, and from then until `reset` no compiled policy runs.
         """
-        given = checks.borrowed_vector("x", x, self._problem.nx, finite=False)
-        # Unlike NumPy, `array` overflows to infinity with no warning to be silenced first.
-        state = given if self._problem.precision == "float64" else array.array("f", given.tolist())
-        offer, reason = None if action is None else self._offer(action, action_age), None
         with self._lock:
-            if x_ref is not None or u_ref is not None or params is not None:
-                self._apply(self._change(x_ref, u_ref, params))
+            try:
+                given = checks.borrowed_vector("x", x, self._problem.nx, finite=False)
+                offer, reason = None if action is None else self._offer(action, action_age), None
+                if x_ref is not None or u_ref is not None or params is not None:
+                    self._apply(self._change(x_ref, u_ref, params))
+            except JaxilityError:
+                _refuse_traced(x, x_ref, u_ref, params, action)
+                raise
+            # Unlike NumPy, `array` overflows to infinity with no warning to be silenced first.
+            wide = self._problem.precision == "float64"
+            state = given if wide else array.array("f", given.tolist())
             if offer:
                 self._c.call("set_action", *offer)
             if status := self._step(state.tobytes(), self._to_u):
@@ -123,7 +172,8 @@ class Controller:
         `plan().u` for what concerns the input. `Q` at the last is `Q_terminal`.
         """
         with self._lock:
-            self._apply(self._tuning.weights(Q, R, Q_terminal, R_rate, stages))
+            self._apply(calls := self._tuning.weights(Q, R, Q_terminal, R_rate, stages))
+            self._tuning.remember(calls)
 
     def set_cost(
         self,
@@ -135,7 +185,8 @@ class Controller:
     ) -> None:
         """Change the weights given of a cost, an objective or a task."""
         with self._lock:
-            self._apply(self._tuning.cost(name, weight, terminal_weight, stages))
+            self._apply(calls := self._tuning.cost(name, weight, terminal_weight, stages))
+            self._tuning.remember(calls)
 
     def set_bounds(
         self,
@@ -258,6 +309,22 @@ class Controller:
 
     def _empty(self, *shape: int) -> NDArray[Any]:
         return np.zeros(shape, self._problem.precision)
+
+
+def _unpickled(libraries: Sequence[bytes], manifest: Manifest) -> Controller:
+    if reason := why_not_here(manifest.target.profile):
+        raise JaxilityError(f"cannot unpickle this controller: {reason}")
+    return Controller(libraries, manifest)
+
+
+def _refuse_traced(*arguments: object) -> None:
+    jax = sys.modules.get("jax")
+    if jax and any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(arguments)):
+        raise JaxilityError(
+            "Controller.step was given a traced value, but it keeps its warm start outside JAX. "
+            "Under jit, vmap, scan or grad, use `mpc = controller.as_jax()`, `state = mpc.init()` "
+            "and `step, state = mpc.step(state, x)`."
+        ) from None
 
 
 def linearisation(controller: Controller, x: Array, u: Array, params: Mapping[str, Array]) -> Array:

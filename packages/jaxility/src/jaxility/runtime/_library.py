@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import hashlib
 import os
 import tempfile
 import weakref
@@ -33,7 +34,7 @@ type Argument = int | bytes | NDArray[Any] | None
 _loaded: dict[bytes, ctypes.CDLL] = {}
 
 
-def _open(binary: bytes) -> ctypes.CDLL:
+def open_library(binary: bytes) -> ctypes.CDLL:
     """Load these very bytes. `dlopen` caches by path, so each binary gets a path never reused."""
     if binary not in _loaded:
         # Not the system's temporary folder, which is often mounted without the right to execute.
@@ -55,7 +56,8 @@ def _destroy(function: Any, workspace: Any, memory: object) -> None:
 class Instance:
     def __init__(self, libraries: Sequence[bytes], prefix: str, source_hash: str) -> None:
         """The controller is the last of `libraries`, and finds the others already loaded."""
-        self._library, self._prefix = [_open(binary) for binary in libraries][-1], prefix
+        self._library = [open_library(binary) for binary in libraries][-1]
+        self.libraries, self._prefix = libraries, prefix
         self._functions: dict[str, Any] = {}
         self.version = version = self._function("abi_version")()
         if not 1 <= version <= ABI_VERSION:
@@ -66,12 +68,26 @@ class Instance:
         reported = self._function("source_hash", ctypes.c_char_p)().decode()
         if reported != source_hash:
             raise JaxilityError(f"the binary is from sources {reported!r}, not {source_hash!r}")
-        size = self._function("workspace_size", ctypes.c_size_t)()
+        self._size = size = self._function("workspace_size", ctypes.c_size_t)()
         self._memory = ctypes.create_string_buffer(size + _ALIGNMENT)
         start = ctypes.addressof(self._memory)
         self._workspace = ctypes.c_void_p(start + -start % _ALIGNMENT)
         self.call("init")
         weakref.finalize(self, _destroy, self._function("destroy"), self._workspace, self._memory)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return hashlib.sha256(self.libraries[-1]).hexdigest()
+
+    def contents(self) -> bytes:
+        """The workspace. Unless its back end uses the heap, these bytes are the controller."""
+        return ctypes.string_at(self._workspace, self._size)
+
+    def restore(self, contents: bytes) -> None:
+        ctypes.memmove(self._workspace, contents, self._size)
+
+    def address(self, name: str) -> int:
+        return ctypes.cast(self._function(name), ctypes.c_void_p).value or 0
 
     def call(self, name: str, *arguments: Argument) -> str:
         """Call a function on the workspace. Returns its status."""

@@ -26,12 +26,14 @@ def _parameters_of(system: System) -> dict[str, Array]:
 
 
 class Settings:
-    """Remembers the parameters, since `change` sets them all at once and users name only some."""
+    """Remembers what it was given: `change` sets all parameters at once, and users name only some,
+    and a derivative is taken at the present values, which C cannot be asked for."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._problem, self._quaternions = manifest.problem, manifest.robot.quaternions
         self._defaults = _parameters_of(manifest.problem)
-        self._parameters = {name: value.reshape(1, -1) for name, value in self._defaults.items()}
+        self.parameters = {name: value.reshape(1, -1) for name, value in self._defaults.items()}
+        self.references, self.given_parameters = dict[str, NDArray[Any]](), set[str]()
         starts = accumulate((value.size for value in self._defaults.values()), initial=0)
         self._offsets = dict(zip(self._defaults, starts, strict=False))
         self._targets = {
@@ -45,11 +47,11 @@ class Settings:
         Checks all three first, so that an error changes nothing.
         """
         changes = {f"set_{kind}_reference": rows for kind, rows in self._references(x_ref, u_ref)}
-        if params is not None and (updated := self._parameters | self._by_stage(params)):
+        if params is not None and (updated := self.parameters | self._by_stage(params)):
             stages = max(map(len, updated.values()))
             columns = [np.broadcast_to(rows, (stages, rows.shape[1])) for rows in updated.values()]
             changes["set_parameters"] = self.reals("params", np.hstack(columns))
-            self._parameters = updated
+            self.parameters = updated
         return [
             Setting(setter, stage if values.size > row.size else ALL_STAGES, row)
             for setter, values in changes.items()
@@ -58,18 +60,23 @@ class Settings:
 
     def change_in_bulk(self, x_ref: object, u_ref: object, params: object) -> list[Call]:
         """The same in one call for each thing that is given."""
+        references = self._references(x_ref, u_ref)
         calls: list[Call] = [
             (f"set_{kind}_preview", rows.tobytes())
             if rows.ndim == 2
             else (f"set_{kind}_reference", ALL_STAGES, rows.tobytes())
-            for kind, rows in self._references(x_ref, u_ref)
+            for kind, rows in references
         ]
-        for name, rows in () if params is None else self._by_stage(params).items():
-            if self._problem.gaits:
-                refuse_the_gaits_own(name)
-            if values := self._narrowed("params", rows).tobytes():
-                setter = ("set_parameter_preview",) if len(rows) > 1 else _ONE_PARAMETER
-                calls.append((*setter, self._offsets[name], values))
+        if params is not None:
+            for name, rows in (given := self._by_stage(params)).items():
+                if self._problem.gaits:
+                    refuse_the_gaits_own(name)
+                if values := self._narrowed("params", rows).tobytes():
+                    setter = ("set_parameter_preview",) if len(rows) > 1 else _ONE_PARAMETER
+                    calls.append((*setter, self._offsets[name], values))
+            self.parameters.update(given)
+            self.given_parameters.update(given)
+        self.references.update(references)
         return calls
 
     def _references(self, x_ref: object, u_ref: object) -> list[tuple[str, NDArray[Any]]]:

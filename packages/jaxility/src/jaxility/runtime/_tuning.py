@@ -1,7 +1,7 @@
 """Weights, bounds and penalties from a user, as calls to the C interface's setters."""
 
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -44,13 +44,16 @@ class Tuning:
         self._pairs = {key: self._as_built(key, first) for key, first in firsts.items()}
         """Each is indexed by side, stage and entry."""
         self._built = dict(self._pairs)
-        self._unsaid = {"x_l1", "x_l2"} & set(problem.following)
+        self.following_penalties = {"x_l1", "x_l2"} & set(problem.following)
+        self.has_rate = RATE_COST in (cost.name for cost in problem.costs)
+        self._weights: dict[tuple[int, int | None], NDArray[Any]] = {}
+        """Those set, in their order, by number (Q, R, then the costs) and by stage."""
 
     def weights(
         self, Q: object, R: object, Q_terminal: object, R_rate: object, stages: Stages
     ) -> list[Call]:
         problem = self._problem
-        if R_rate is not None and RATE_COST not in (cost.name for cost in problem.costs):
+        if R_rate is not None and not self.has_rate:
             raise JaxilityError("R_rate can change only in a controller that was built with one")
         definite = not any(cost.objective for cost in problem.costs)
         calls: list[Call] = []
@@ -99,12 +102,10 @@ class Tuning:
         given = {"state_bounds": x, "input_bounds": u, "state_penalties": penalties}
         calls = self._change({(setter, ""): pair for setter, pair in given.items()}, stages)
         # C is told nothing of a penalty that is still to follow the weights.
-        names = _NAMES["state_penalties"]
-        self._unsaid -= {n for n, value in zip(names, penalties, strict=True) if value is not None}
+        names, unsaid = _NAMES["state_penalties"], self.following_penalties
+        unsaid -= {n for n, value in zip(names, penalties, strict=True) if value is not None}
         if calls and calls[-1][0] == "set_state_penalties":
-            said = (
-                None if n in self._unsaid else v for n, v in zip(names, calls[-1][1:], strict=True)
-            )
+            said = (None if n in unsaid else v for n, v in zip(names, calls[-1][1:], strict=True))
             calls[-1] = ("set_state_penalties", *said)
         return calls
 
@@ -113,6 +114,59 @@ class Tuning:
             raise unknown("constraint", name, names)
         given = {("constraint_bounds", name): sides, ("constraint_penalties", name): penalties}
         return self._change(given, stages)
+
+    def remember(self, calls: list[Call]) -> None:
+        """Those of `weights` or of `cost`, once they are made."""
+        last = self._problem.horizon
+        for name, *arguments in calls:
+            stage = arguments.pop(0) if name.endswith("_at") else None
+            first = 2 + arguments.pop(0) if name.startswith("set_cost") else 0
+            places = [(first, stage), *[(1, stage)] * (first == 0), (first, last)]
+            for place, W in zip(places, arguments, strict=False):
+                if W is not None:
+                    self._weights.pop(place, None)
+                    self._weights[place] = W
+
+    def present_weights(self) -> Iterator[tuple[Array, Array, bool]]:
+        """Of Q, R and each cost: one or all running weights, the terminal one, and if it follows."""
+        problem, N = self._problem, self._problem.horizon
+        kept = {(each.setting, each.name): each.values for each in problem.stage_values}
+        blocks = [
+            (("Q", ""), problem.Q, problem.Q_terminal, "Q_terminal" in problem.following),
+            (("R", ""), problem.R, np.zeros_like(problem.R), False),
+            *(
+                (("weight", c.name), c.weight, c.terminal_weight, c.terminal_follows)
+                for c in problem.costs
+            ),
+        ]
+        for number, (key, first, last, follows) in enumerate(blocks):
+            terminal, final = (
+                np.array(last, float),
+                number > 1 and problem.costs[number - 2].terminal,
+            )
+            running = np.array(kept.get(key, [first] * (N if problem.by_stage else 1)), float)
+            running = running.reshape(-1, *terminal.shape)
+            for (block, stage), W in self._weights.items():
+                if block == number and (stage == N or final):
+                    terminal[:], follows = W, False
+                elif block == number:
+                    running[slice(None) if stage is None else stage] = W
+                    terminal[:] = W if follows and stage is None else terminal
+            yield running, terminal, follows
+
+    def present_limits(self) -> tuple[Array, Array, Array, Array]:
+        """The lower and upper limits, with one row or one for each stage, and `l1` and `l2`. Each
+        has the states', the inputs' and the constraints' side by side."""
+        problem = self._problem
+        stages = np.arange(problem.horizon + 1 if problem.by_stage else 1)
+        bounds, penalties = (
+            [pair for (setter, _), pair in self._pairs.items() if setter.endswith(kind)]
+            for kind in ("bounds", "penalties")
+        )
+        lower, upper = np.concatenate([b.take(stages, 1, mode="clip") for b in bounds], axis=2)
+        penalties.insert(1, np.tile([[[np.inf]], [[0]]], problem.nu))
+        l1, l2 = np.concatenate(penalties, axis=2)[:, 0]
+        return lower, upper, l1, l2
 
     def _as_built(self, key: Key, first: Any) -> Array:
         setter, name = key
