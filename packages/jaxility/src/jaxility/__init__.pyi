@@ -15,11 +15,15 @@ from ._base import (
 )
 from ._loops import (
     Benchmark as Benchmark,
+    Campaign as Campaign,
     HilResult as HilResult,
     Simulation as Simulation,
+    Tuned as Tuned,
     benchmark as benchmark,
+    campaign as campaign,
     run_hil as run_hil,
     simulate as simulate,
+    tune as tune,
 )
 from ._pipeline import (
     Artifact as Artifact,

@@ -51,6 +51,15 @@ class Board:
     timeout: Annotated[float, "seconds to wait for each answer"] = 20
 
 
+@dataclass(frozen=True, kw_only=True)
+class Cluster:
+    """The processes that share a campaign, each started with the same command."""
+
+    coordinator: Annotated[str | None, "host:port of process 0, to share the runs"] = None
+    processes: Annotated[int | None, "how many share them; default: as Slurm or MPI says"] = None
+    process: Annotated[int | None, "which of them this is, from 0"] = None
+
+
 def flattened(command: Callable[..., Report]) -> Callable[..., Report]:
     """The command, with the fields of each dataclass that it takes as arguments of its own."""
     own = inspect.signature(command).parameters

@@ -63,9 +63,8 @@ def simulate(
     pictures = [] if plot is None else [_loops.check_plot_path(plot)]
     pictures += [] if animate is None else [_loops.check_animation_path(animate)]
     for picture in pictures:
-        if order.out is not None and picture.resolve().is_relative_to(Path(order.out).resolve()):
-            raise JaxilityError("a plot inside the build's folder would fail its verification")
-    artifact, scenario = _build_to_run(order, to_draw=animate is not None)
+        keep_out_of_build(order, "a plot", picture)
+    artifact, scenario = build_to_run(order, to_draw=animate is not None)
     run = jaxility.simulate(artifact, scenario)
     rows = _commands.loop_rows(artifact, run)
     if plot is not None:
@@ -88,7 +87,7 @@ def hil(
 ) -> Report:
     """Build, and compare the target's binary with the host's, step by step."""
     _loops.find_station(targets.find_target(order.target), **vars(board))  # to fail before building
-    result = jaxility.run_hil(*_build_to_run(order), **vars(board), tolerance=tolerance)
+    result = jaxility.run_hil(*build_to_run(order), **vars(board), tolerance=tolerance)
     run = result.simulation
     agreement = f"largest difference {result.difference:.2g}, tolerance {result.tolerance:g}"
     rows = [
@@ -113,8 +112,13 @@ def bench(
     _loops.find_station(targets.find_target(order.target), **vars(board))  # to fail before building
     if vs is not None:
         _loops.find_peer(vs, targets.find_target(order.target))
-    result = jaxility.benchmark(*_build_to_run(order), **vars(board), vs=vs, repeats=repeats)
+    result = jaxility.benchmark(*build_to_run(order), **vars(board), vs=vs, repeats=repeats)
     return Report(dataclasses.asdict(result), table(_commands.bench_rows(result)))
+
+
+def keep_out_of_build(order: Order, what: str, path: Path) -> None:
+    if order.out is not None and path.resolve().is_relative_to(Path(order.out).resolve()):
+        raise JaxilityError(f"{what} inside the build's folder would fail its verification")
 
 
 def _build(order: Order, out: str | Path | None, *, to_run: bool, to_draw: bool = False) -> Run:
@@ -155,11 +159,11 @@ def _build(order: Order, out: str | Path | None, *, to_run: bool, to_draw: bool 
     return artifact, scenario
 
 
-def _build_to_run(order: Order, *, to_draw: bool = False) -> Run:
+def build_to_run(order: Order, *, to_draw: bool = False, needs_scenario: bool = True) -> Run:
     with tempfile.TemporaryDirectory(prefix="jaxility-") as temporary:
         return _build(
             order,
             Path(temporary, "build") if order.out is None else order.out,
-            to_run=True,
+            to_run=needs_scenario,
             to_draw=to_draw,
         )

@@ -25,6 +25,7 @@ _KEYS = {
         "stance",
     ),
     "scenario": tuple(f.name for f in dataclasses.fields(Scenario) if f.name != "actions"),
+    "campaign": ("x0", "plant"),
     "composition": tuple(field.name for field in dataclasses.fields(Composition)),
 }
 
@@ -33,7 +34,7 @@ def read_options(
     name: str, path: Options | None
 ) -> tuple[Robot, dict[str, Any], Scenario | None, Composition | None]:
     """The robot of that name as the file sets it up, the template's options, and the tables."""
-    options = {} if path is None else _parse(path)
+    options = parse_options(path)
     with _within(path, "robot"):
         settings = _take(options, "robot") or {}
     with _within(path, "scenario"):
@@ -42,6 +43,7 @@ def read_options(
             raise JaxilityError("it needs steps")
         scenario = None if fields is None else Scenario(fields.pop("x0", None), **fields)
     composition = _composition(options, path)
+    _spread(options, path)
 
     feet, stance = settings.pop("feet", None), settings.pop("stance", None)
     robot = find_robot(name, **settings)
@@ -54,7 +56,17 @@ def read_options(
 
 
 def read_composition(path: Options) -> Composition | None:
-    return _composition(_parse(path), path)
+    return _composition(parse_options(path), path)
+
+
+def read_spread(path: Options | None) -> dict[str, Any]:
+    """The table that says how a campaign's runs differ."""
+    return _spread(parse_options(path), path)
+
+
+def _spread(options: dict[str, Any], path: Options | None) -> dict[str, Any]:
+    with _within(path, "campaign"):
+        return _take(options, "campaign") or {}
 
 
 def _composition(options: dict[str, Any], path: Options | None) -> Composition | None:
@@ -69,9 +81,9 @@ def _composition(options: dict[str, Any], path: Options | None) -> Composition |
     return composition
 
 
-def _parse(path: Options) -> dict[str, Any]:
-    if isinstance(path, dict):
-        return dict(path)
+def parse_options(path: Options | None) -> dict[str, Any]:
+    if isinstance(path, dict | None):
+        return dict(path or {})
     text = read_text(as_path("the options file", path), "the options file")
     try:
         return tomllib.loads(text)

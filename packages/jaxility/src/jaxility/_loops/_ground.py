@@ -32,6 +32,16 @@ def pushed_entries(robot: Robot, step: int, count: int) -> list[int]:
     return places[count]
 
 
+def can_fall(robot: Robot, template: str) -> bool:
+    """Even with no floor to hit."""
+    return _has_base(robot) and template not in templates.WITHOUT_CONTACT
+
+
+def _has_base(robot: Robot) -> bool:
+    floating = isinstance(robot, ArticulatedRobot) and robot._tree.floating
+    return floating or isinstance(robot, CentroidalRobot)
+
+
 class FallWatch:
     """A base has fallen at half of its height, or tipped by 60°, beyond anything asked of it.
 
@@ -40,10 +50,7 @@ class FallWatch:
 
     def __init__(self, robot: Robot, template: str, schedule: Schedule, plant: object) -> None:
         scene, self._plant, self._x_ref = getattr(plant, "scene", None), plant, schedule.x_ref
-        self._stands = template not in templates.WITHOUT_CONTACT
-        self._watching = isinstance(robot, CentroidalRobot) or (
-            isinstance(robot, ArticulatedRobot) and robot._tree.floating
-        )
+        self._watching, self._stands = _has_base(robot), can_fall(robot, template)
         self._floor = scene.floor if scene and schedule.plant == "mujoco" else 0.0
         if isinstance(robot, CentroidalRobot):
             self._floor = float(schedule.params["feet"][..., 2].min())

@@ -1,16 +1,18 @@
-"""A simulation as a picture: one panel for each state and input."""
+"""Pictures of a simulation, with a panel for each state and input, and of a campaign."""
 
 import io
 import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from numpy.typing import NDArray
 
 from jaxility._base import Array, JaxilityError, PathLike, as_path, create, read_head
 from jaxility.manifest import Manifest
@@ -93,8 +95,42 @@ def plot(
         keys["policy overruled"] = Patch(color=_FALLBACK)
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=4, frameon=False)
     title = f"{manifest.robot.name}, {problem.template}: cost {cost:.6g}"
-    figure.suptitle(title, parse_math=False)
+    return _save(figure, title, file)
 
+
+def histograms(
+    path: PathLike, title: str, figures: Mapping[str, NDArray[Any]], failed: NDArray[np.bool_]
+) -> Path:
+    """Each figure has an entry for each run."""
+    file, figure = check_plot_path(path), Figure(figsize=(9, 6), layout="constrained")
+    for panel, (name, values) in zip(figure.subplots(2, 2).flat, figures.items(), strict=True):
+        shown = np.isfinite(_drawable(values))
+        least, most = (values[shown].min(), values[shown].max()) if shown.any() else (0, 0)
+        if least > 0 and most > 100 * least:
+            bins = np.geomspace(least * 0.99, most * 1.01, 41)
+            panel.set_xscale("log")
+        elif values.dtype.kind == "i":
+            width = (most - least) // 40 + 1
+            bins = np.arange(least - 0.5, most + width + 0.5, width)
+            panel.locator_params("x", integer=True, min_n_ticks=1)
+        else:
+            bins = np.linspace(
+                least, most + (1e-6 * abs(most) if most > least else 1 + abs(most)), 41
+            )
+        parts = [values[shown & ~failed], values[shown & failed]]
+        panel.hist(
+            parts, bins.tolist(), stacked=True, color=[_STATE, _BOUND], log=bool(shown.any())
+        )
+        left_out = f" ({np.sum(~shown):,} not finite)" * (not shown.all())
+        panel.set(xlabel=name + left_out, ylabel="runs", ylim=(0.5, 2 * len(values)))
+        panel.spines[["top", "right"]].set_visible(False)
+    keys = [Patch(color=_STATE), Patch(color=_BOUND)]
+    figure.legend(keys, ["ok", "failed"], loc="outside lower center", ncols=2, frameon=False)
+    return _save(figure, title, file)
+
+
+def _save(figure: Figure, title: str, file: Path) -> Path:
+    figure.suptitle(title, parse_math=False)
     image, kind = io.BytesIO(), file.suffix[1:].lower()
     figure.savefig(image, format=kind, dpi=120, metadata=_METADATA[kind])
     create(file, image.getvalue(), replace=True)

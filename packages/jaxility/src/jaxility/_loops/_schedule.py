@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxility._base import Array, JaxilityError, checks, unknown
 from jaxility._loops._noise import all_noise
@@ -23,13 +24,18 @@ class Demand(NamedTuple):
     action_age: int = 0
 
 
+def previewed_samples(problem: Problem) -> NDArray[np.integer]:
+    """Each stage sees the row that is in force at its time."""
+    return np.floor(problem.grid.times / problem.grid.dt + 1e-6).astype(int)
+
+
 class Schedule:
     """A scenario checked against a problem, with a row of everything for each step."""
 
     def __init__(
         self, scenario: Scenario, problem: Problem, composition: CompositionRecord | None
     ) -> None:
-        self.steps, self.plant = scenario.steps, scenario.plant
+        self.scenario, self.steps, self.plant = scenario, scenario.steps, scenario.plant
         self.pushes = {step: np.asarray(push) for step, push in (scenario.pushes or {}).items()}
         self._actions, self._composition = scenario.actions, composition
         inputs = composition.inputs if composition else None
@@ -38,8 +44,7 @@ class Schedule:
                 "the scenario's actions need a build with a composition, whose inputs leave out "
                 "u_controller"
             )
-        # Each stage sees the row that is in force at its time.
-        samples = np.floor(problem.grid.times / problem.grid.dt + 1e-6).astype(int)
+        samples = previewed_samples(problem)
         self._previewed = samples if scenario.preview else None
         self.ahead = int(samples[-1]) * scenario.preview
         """How many steps past the present one the controller sees."""

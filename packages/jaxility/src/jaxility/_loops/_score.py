@@ -5,9 +5,8 @@ from numpy.typing import NDArray
 
 from jaxility._base import Array
 from jaxility._loops._schedule import Schedule
-from jaxility._problem import Problem, stage_cost, stage_weight
-
-_SHORTEST_SPELL = 5
+from jaxility._loops._trend import Trend
+from jaxility._problem import Problem, stage_cost
 
 
 def score(problem: Problem, schedule: Schedule, x: Array, u: Array) -> tuple[float, float]:
@@ -22,45 +21,12 @@ def score(problem: Problem, schedule: Schedule, x: Array, u: Array) -> tuple[flo
 
 
 def runs_away(problem: Problem, schedule: Schedule, x: Array, u: Array, precision: str) -> bool:
-    """Whether the error grows to the end. That must hold against the references of each step and
-    against the last that the controller saw, so that the plant has moved, and not its goal.
-    Only what follows the last push counts."""
     steps = len(u)
-    pushed = max((step for step in schedule.pushes if step < steps), default=0)
-    if steps - pushed < 4 * _SHORTEST_SPELL:
+    if not (trend := Trend(problem, steps, schedule.pushes)).long_enough:
         return False
-    sizes = np.zeros((1, len(stage_weight(problem))))
-    sizes[0, : problem.nx + problem.nu] = np.append(x[0], u[0])
-    rounding = np.sqrt(np.finfo(precision).eps * _squares(problem, sizes))
-    for settings in (np.arange(steps), np.full(steps, steps - 1 + schedule.ahead)):
-        errors = _evaluate(problem, schedule, x, u, settings)[0][pushed:]
-        # An objective may well be worth a growing error, if the cost as a whole is falling.
-        before, after = stage_cost(problem, errors)[[-1 - len(errors) // 4, -1]]
-        if problem.has_objective and after <= before:
-            return False
-        horizon = round(sum(problem.grid.time_steps) / problem.grid.dt)
-        if not _grows(np.maximum(np.sqrt(_squares(problem, errors)), rounding), horizon):
-            return False
-    return True
-
-
-def _grows(errors: Array, horizon: int) -> bool:
-    """Without clearly slowing, over three spells: threefold, or at every step."""
-    records, quarter = np.maximum.accumulate(errors), len(errors) // 4
-    # A plan may well let the error grow for part of its horizon.
-    spell, shortest = quarter, min(max(horizon // 2, _SHORTEST_SPELL), quarter)
-    while spell >= shortest:
-        marks = records[-1 - 3 * spell :: spell]
-        first, second, third = np.diff(marks)
-        steady = spell >= horizon and (np.diff(errors[-3 * spell :]) > 0).all()
-        if second > 0 and third >= 0.8 * max(first, second) and (steady or marks[3] > 3 * marks[0]):
-            return True
-        spell //= 2
-    return False
-
-
-def _squares(problem: Problem, errors: Array) -> Array:
-    return np.asarray(np.sum(errors @ stage_weight(problem) * errors, axis=1))
+    references = np.arange(steps), np.full(steps, steps - 1 + schedule.ahead)
+    errors = np.stack([_evaluate(problem, schedule, x, u, settings)[0] for settings in references])
+    return bool(trend.runs_away(trend.of_whole(errors, x, u), precision))
 
 
 def _evaluate(

@@ -4,12 +4,12 @@ from ._costs import (
     state_error as state_error,
 )
 from ._derivatives import stage_derivatives as stage_derivatives
-from ._outputs import Outputs as Outputs
 from ._in_jax import (
     followers_of as followers_of,
     over_stage as over_stage,
     terms_in_jax as terms_in_jax,
 )
+from ._outputs import Outputs as Outputs
 from ._problem import (
     RATE_COST as RATE_COST,
     ConstraintTerm as ConstraintTerm,

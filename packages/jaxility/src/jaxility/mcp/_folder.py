@@ -24,7 +24,7 @@ class Folder:
     def admit(self, request: dict[str, Any]) -> None:
         """Refuse a request that would reach outside, or run code. It has a command's arguments."""
         keys = request.get("key")
-        named = [request.get(name) for name in ("path", "out", "plot", "animate")]
+        named = [request.get(name) for name in ("path", "out", "plot", "animate", "write")]
         for path in (*named, *(keys if isinstance(keys, list) else [keys])):
             if path is not None:
                 self._inside(path)
@@ -32,7 +32,7 @@ class Folder:
             self._out(request["out"])
         if request.get("rebuild") and keys is not None:
             self._code("rebuilding with a key of your choice runs the commands that it signed")
-        for name in ("robot", "policy", "actions"):
+        for name in ("robot", "policy", "actions", "loss", "scenarios", "sample", "failed"):
             if request.get(name) is not None:
                 self._source(name, request[name])
         if request.get("options") is not None:

@@ -15,21 +15,23 @@ from fastmcp.tools import ToolResult
 from pydantic import Field
 
 from jaxility._base import JaxilityError, ModelWarning
-from jaxility._commands import COMMANDS, Board, Report, as_data, with_signature
+from jaxility._commands import COMMANDS, Board, Cluster, Report, as_data, with_signature
 from jaxility.mcp._folder import Folder
 
 _INSTRUCTIONS = """\
 Compile a robot's dynamics into a signed model-predictive controller in C, and test it. Paths are \
-relative to {root}, and cannot leave it. Python files {python}. simulate, hil and bench each build \
-afresh; a robot that is not from the zoo needs a scenario in its options. Options may be \
-an object in place of a file, with "inf" or "-inf" for an open bound."""
+relative to {root}, and cannot leave it. Python files {python}. simulate, tune, campaign, hil and \
+bench each build afresh; a robot that is not from the zoo needs a scenario in its options. \
+Options may be an object in place of a file, with "inf" or "-inf" for an open bound."""
 
-# No tool reaches a board, as an ssh argument can hold a command. Only `build` leaves a folder.
+# No tool reaches another machine, as an ssh argument can hold a command. Only `build` leaves a
+# folder.
 _BOARD = {field.name for field in dataclasses.fields(Board)}
 _PASSING = _BOARD | {"flash", "ram", "key", "out"}
 _WITHHELD = {
     **dict.fromkeys(("build", "verify", "targets", "coverage"), _BOARD),
-    **dict.fromkeys(("simulate", "bench", "hil"), _PASSING),
+    **dict.fromkeys(("simulate", "tune", "bench", "hil"), _PASSING),
+    "campaign": _PASSING | {field.name for field in dataclasses.fields(Cluster)},
 }
 _EVERY_STEP = ("x", "u", "status", "path", "reason")
 _TRAJECTORY = inspect.Parameter(

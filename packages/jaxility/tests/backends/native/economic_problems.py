@@ -71,6 +71,9 @@ OPTIONS = {
 }
 
 
+CONVERGED_AFTER_A_DELAY = {"iterations": 200, "tolerance": 1e-11, "delay": 1}
+
+
 def random_case(seed, *, tracking=1.0):
     """`tracking` scales the weights that make the problem convex."""
     rng = np.random.default_rng(seed)
@@ -184,3 +187,16 @@ def ipopt(case, start=None):
         "ring": np.append(0, of_rows[:, NX + 1])[:, None],
     }
     return z[:, NX:], float(found["f"]), multipliers
+
+
+def as_settings(case):
+    """What `pose` sets, as `as_jax` takes it."""
+    return {
+        **{name: case[name] for name in ("R", "R_rate", "x_max", "u_min", "u_max")},
+        "Q": case["Q"][:-1],
+        "Q_terminal": case["Q"][-1],
+        "weights": {"lean": case["lean"][:-1], "profit": case["profit"], "prize": case["prize"]},
+        "terminal_weights": {"lean": case["lean"][-1]},
+        "upper": {name: case[name] for name in ("power", "ring")},
+        "params": {"bend": case["bend"]},
+    }

@@ -25,6 +25,7 @@ from jaxility.runtime.in_jax._held import (
     updated,
 )
 from jaxility.runtime.in_jax._primitive import run
+from jaxpr_core import vary_alike
 
 
 class JaxPlan(NamedTuple):
@@ -83,7 +84,7 @@ class JaxController:
 
     def init(self, **settings: Any) -> JaxState:
         """The state before a first step. It takes the settings that `step` does."""
-        given = read_settings(self.manifest, settings)
+        given = self._admitted(read_settings(self.manifest, settings))
         workspace, held = jax.tree.map(jnp.asarray, (self._calls.workspace, self._held))
         if given:
             operands = [workspace, *self._calls.operands(given)]
@@ -113,13 +114,13 @@ class JaxController:
                 )
             given["action", 0] = vector("action", action, record.nu)[None]
 
+        x, given = self._admitted((x, given))
         advance, operands = self._advance(given, age), self._calls.operands(given)
-        # With no derivative to give, the settings go in all the same, so that asking is an error.
-        inputs = x, held or list(given.values())
-        workspace, counts, u, *plan = advance(state.workspace, operands, inputs)
+        workspace, counts, u, *plan = advance(state.workspace, operands, (x, held))
         if held and state.settings:
             taken = counts[STATUS] < STATUSES.index("bad_argument")
-            held = shaped_like(after_step(held, u, taken), state.settings)
+            leaves, tree = jax.tree.flatten(shaped_like(after_step(held, u, taken), state.settings))
+            held = tree.unflatten(vary_alike(workspace, *leaves)[1:])
         reason = counts[REASON] if record.composition else None
         step = JaxStep(u, counts[STATUS], JaxPlan(*plan), counts[SQP], counts[QP], reason)
         return step, JaxState(workspace, held, self._build)
@@ -129,6 +130,19 @@ class JaxController:
         alone = copy.copy(self)
         alone._threaded = False
         return alone
+
+    def _admitted[T](self, arguments: T) -> T:
+        """Where there is no derivative, asking for one is an error, and never a zero."""
+        if self._refusal is None:
+            return arguments
+
+        def refuse(*_: Any) -> Any:
+            raise JaxilityError(self._refusal)
+
+        same = jax.custom_jvp(lambda given: given)
+        same.defjvp(refuse, symbolic_zeros=True)
+        admitted: T = same(arguments)
+        return admitted
 
     def _advance(self, given: Given, age: int) -> Any:
         calls, layout = self._calls, self._calls.results
@@ -144,8 +158,7 @@ class JaxController:
             return workspace, counts, *layout.read(reals, "input", "x", "u")
 
         def rule(primals: Any, tangents: Any) -> Any:
-            if self._problem is None:
-                raise JaxilityError(self._refusal)
+            assert self._problem is not None
             workspace, operands, inputs = primals
             workspace, reals, counts = run(
                 script(multipliers=True), [workspace, inputs[0], *operands], inputs[0].dtype
@@ -187,6 +200,12 @@ def _why_no_derivative(manifest: Manifest, problem: Problem | None) -> str | Non
             "a derivative needs the robot's JAX model, which a stored or pickled controller lacks. "
             "Use `as_jax` of the Artifact that `build` returns: the same arguments give the same "
             "binary."
+        )
+    if problem.method.shifts:
+        return (
+            "a plan that moves on with a schedule of contacts, as WholeBodyMPC's and a gait's do, "
+            "has no derivative here. Differentiate a CentroidalMPC without a gait, or compare "
+            "settings with `jaxility.campaign`."
         )
     if manifest.problem.composition:
         return (

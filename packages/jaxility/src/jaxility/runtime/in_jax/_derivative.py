@@ -23,6 +23,7 @@ from jaxility.runtime.in_jax._conditions import Point, conditions
 from jaxility.runtime.in_jax._held import Held, followed
 from jaxility.runtime.in_jax._primitive import run_linear
 from jaxility.runtime.in_jax._script import ALIGNMENT, At, Call, Role, address_of, script
+from jaxpr_core import vary_alike
 
 _libraries = weakref.WeakKeyDictionary[Problem, tuple[ctypes.CDLL, str]]()
 
@@ -41,6 +42,8 @@ def plan_tangents(
     moved = {key for key, tangent in tangents[1].rows.items() if _moves(tangent)}
     moved |= {("sent", 0)} if problem.memory and _moves(tangents[1].sent) else set()
     dtype = results[0].dtype
+    leaves = vary_alike(results[0], *leaves)[1:]
+    varied = dict(zip(varied, vary_alike(results[0], *varied.values())[1:], strict=True))
 
     # So that a reverse pass keeps only each step's plan, and not all that is worked out from it.
     @functools.partial(jax.checkpoint, prevent_cse=False)

@@ -15,6 +15,7 @@ import numpy as np
 from jaxility._base import JaxilityError, checks, unknown
 from jaxility._problem import RATE_COST
 from jaxility.manifest import Manifest, ProblemRecord
+from jaxility.runtime._settings import refuse_the_gaits_own
 
 type Key = tuple[str, int]
 """A kind of setting, and which one: a parameter or a weight by its number, with Q and R first, or
@@ -101,6 +102,8 @@ def _references(manifest: Manifest, given: dict[str, Any]) -> Iterator[tuple[Key
 def _parameters(problem: ProblemRecord, params: Any) -> Iterator[tuple[Key, jax.Array]]:
     for name, value in params.items():
         number, what = _number("parameter", name, problem.parameters), f"parameter {name!r}"
+        if problem.gaits:
+            refuse_the_gaits_own(name)
         stages = 1 if name in problem.shared_parameters else problem.horizon + 1
         rows = _rows(what, reals(what, value), problem.parameters[number].shape, stages)
         if rows.size:

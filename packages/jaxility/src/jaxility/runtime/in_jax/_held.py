@@ -53,7 +53,7 @@ def held_by(problem: ProblemRecord, settings: Settings, tuning: Tuning) -> Held:
         rows["weight", block], rows["terminal", block] = running, terminal[None]
         follows |= {("terminal", block): True} if following else {}
     follows |= {(name, 0): True for name in tuning.following_penalties}
-    sent = np.zeros((max(problem.delay, tuning.has_rate), problem.nu))
+    sent = np.zeros((max(problem.delay, int(tuning.has_rate)), problem.nu))
     return Held(rows, *tuning.present_limits(), follows, sent, False)
 
 
