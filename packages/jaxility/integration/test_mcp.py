@@ -61,6 +61,8 @@ def test_it_lists_its_tools_targets_and_coverage(call):
         "build": f"{common} flash ram key out",
         "verify": "path key robot options policy rebuild",
         "simulate": f"{common} plot trajectory",
+        "tune": f"{common} write over loss scenarios iterations",
+        "campaign": f"{common} runs seed sample failed allow plot replay",
         "bench": f"{common} vs repeats",
         "hil": f"{common} tolerance",
         "targets": "",
@@ -88,12 +90,21 @@ def test_it_builds_and_verifies_and_notices_a_change(call):
     assert (broken["ok"], broken["broken_link"]) == (False, "sources")
 
 
+def test_it_runs_a_campaign(call):
+    options = {"scenario": {"x0": [0, 0, 0, 0], "steps": 10}, "campaign": {"x0": 0.1}}
+    found = call("campaign", robot="cartpole", options=options, runs=20)
+    assert found["counts"] == {"ok": 20}
+    assert 0 < found["cost"]["median"] < found["cost"]["worst"]
+
+
 def test_it_refuses_to_leave_its_folder_or_run_python(call, tmp_path):
     (call.folder / "link").symlink_to(tmp_path)
     (call.folder / "robot.py").write_text("open('ran', 'w')")
     assert "leads outside" in call("build", robot="cartpole", out="link/build")["error"]
     assert "leads outside" in call("verify", path="x", key="../key.pem")["error"]
     assert "--allow-python" in call("simulate", robot="robot.py:robot")["error"]
+    (call.folder / "tuned.toml").symlink_to(tmp_path / "tuned.toml")
+    assert "leads outside" in call("tune", robot="cartpole")["error"]
     assert not list(tmp_path.iterdir())
     assert not (call.folder / "ran").exists()
 

@@ -5,6 +5,7 @@ import json
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -61,6 +62,21 @@ def test_the_pole_stays_up_when_a_policy_sticks_inside_the_input_box(composed, a
     loop = jaxility.simulate(composed(), Scenario([0, 0.05, 0, 0], 600, actions=lambda *_: action))
     assert loop.ok
     assert np.abs(loop.x[:, 1]).max() < 0.3
+
+
+def test_inside_jax_the_guard_acts_as_in_a_controller_and_has_no_derivative(composed):
+    mpc, controller = composed().as_jax(), composed().load()
+    state, reasons = mpc.init(), set()
+    for place, action in [(0, None), (1.5, None), (0, [80.0]), (0, [-4.0])]:
+        x = np.array([place, 0.05, 0, 0])
+        with jax.enable_x64():
+            step, state = mpc.step(state, x, action=action)
+        expected = controller.step(x, action=action)
+        assert (step.u.item(), mpc.reasons[step.reason]) == (expected.u[0], expected.reason)
+        reasons.add(expected.reason)
+    assert {"accepted", "non_finite", "input_outside"} <= reasons
+    with pytest.raises(JaxilityError, match="without the policy"):
+        jax.jacfwd(lambda x: mpc.step(state, x)[0].u)(x)
 
 
 def test_a_policy_that_never_answers_is_not_replaced_by_the_compiled_one(composed):

@@ -5,6 +5,7 @@ import json
 import tarfile
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
@@ -65,6 +66,19 @@ def test_the_build_gives_the_inputs_that_it_gave():
     controller.reset()
     controller.step([0, 0], x_ref=np.outer(np.arange(len(plan.x)) == len(plan.u), [-1, 0]))
     assert controller.plan().x[-1, 0] < -1e-3
+
+
+def test_the_build_runs_inside_jax():
+    manifest = jaxility.verify("build", trusted_keys="key.pub.pem").manifest
+    if reason := why_not_here(manifest.target.profile):
+        pytest.skip(reason)
+    controller = jaxility.load("build", trusted_keys="key.pub.pem")
+    mpc, x_ref = controller.as_jax(), np.outer(np.arange(manifest.problem.horizon + 1), [0.01, 0])
+    controller.set_bounds(u_max=0.5)
+    with jax.enable_x64():
+        step = mpc.step(mpc.init(u_max=0.5), [-1, 0], x_ref=x_ref)[0]
+    np.testing.assert_array_equal(step.u, controller.step([-1, 0], x_ref=x_ref).u)
+    np.testing.assert_array_equal(step.plan.x, controller.plan().x)
 
 
 @pytest.mark.slow

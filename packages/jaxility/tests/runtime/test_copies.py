@@ -1,5 +1,7 @@
 import copy
 import pickle
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -25,6 +27,15 @@ def test_a_copy_has_the_warm_start_and_the_settings_and_goes_its_own_way(built, 
         controller.step([0, 0.28, 0.1, 0])
     np.testing.assert_array_equal(second.plan().u, witness.plan().u)
     assert second.plan().sqp_iterations == witness.plan().sqp_iterations
+
+
+def test_a_pickle_goes_on_in_another_process_without_jax(built):
+    controller = built().load()
+    controller.step([0, 0.3, 0, 0], x_ref=[1, 0, 0, 0])
+    script = """import pickle, sys
+print(pickle.load(sys.stdin.buffer).step([0, 0.28, 0.1, 0]).u[0], "jax" in sys.modules)"""
+    said = subprocess.check_output([sys.executable, "-c", script], input=pickle.dumps(controller))
+    assert said.decode().split() == [str(controller.step([0, 0.28, 0.1, 0]).u[0]), "False"]
 
 
 @pytest.mark.parametrize("argument", ["x", "x_ref"])

@@ -94,7 +94,8 @@ class Draw:
             raise JaxilityError(f"sample must return a jaxility.Scenario; got {scenario!r}")
         if scenario.seed is not None:
             return scenario
-        return dataclasses.replace(scenario, seed=jax.random.bits(of_noise, dtype="uint32"))
+        seed: Any = jax.random.bits(of_noise, dtype="uint32")
+        return dataclasses.replace(scenario, seed=seed)
 
     def scenario(self, run: int) -> Scenario:
         """For `simulate`, with a plant that computes as it does in the campaign."""
@@ -128,17 +129,12 @@ def _checked(artifact: Artifact, draw: Draw) -> Scenario:
 
     def contents(scenario: Scenario) -> list[bytes]:
         schedule = schedule_for(artifact, scenario)
-        arrays = [
-            schedule.x0,
-            schedule.x_ref,
-            schedule.u_ref,
-            schedule.noise,
-            schedule.process_noise,
-        ]
+        arrays = [schedule.x0, schedule.x_ref, schedule.u_ref]
+        arrays += [rows for rows in (schedule.noise, schedule.process_noise) if rows is not None]
         arrays += [*schedule.params.values(), *schedule.pushes.values()]
         if callable(scenario.plant):
             arrays.append(np.asarray(scenario.plant(schedule.x0 + 0.01, schedule.resting + 0.01)))
-        return [array[:1000].tobytes() for array in map(np.atleast_1d, filter(np.any, arrays))]
+        return [np.atleast_1d(array)[:1000].tobytes() for array in arrays]
 
     if contents(first := draw.scenario(0)) != contents(draw.scenario(0)):
         raise JaxilityError(

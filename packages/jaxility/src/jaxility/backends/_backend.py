@@ -22,6 +22,10 @@ class Backend(Protocol):
 
     def generate(self, problem: Problem, precision: str, target: Target) -> Implementation: ...
 
+    def sensitivity_library(self, problem: Problem) -> bytes:
+        """A library for this machine that differentiates the problem's plans, for `as_jax`."""
+        raise JaxilityError(f"the {self.name} back end cannot differentiate a plan")
+
     def check_race(self, target: Target) -> None:
         """Raise unless its own libraries use the instructions that the target does."""
         return

@@ -128,7 +128,7 @@ class Tuning:
                     self._weights[place] = W
 
     def present_weights(self) -> Iterator[tuple[Array, Array, bool]]:
-        """Of Q, R and each cost: one or all running weights, the terminal one, and if it follows."""
+        """Of Q, R and each cost: the running weights, the terminal one, and whether it follows."""
         problem, N = self._problem, self._problem.horizon
         kept = {(each.setting, each.name): each.values for each in problem.stage_values}
         blocks = [

@@ -62,7 +62,7 @@ class Calls:
         parts = [c.contents(), *(narrow(t, problem.precision).tobytes() for t in tables.values())]
         starts = [*accumulate(map(len, parts))]
         self._tables = {
-            name: (At.workspace(start), *table.shape)
+            name: (At.workspace(start), len(table), int(table.shape[1]))
             for (name, table), start in zip(tables.items(), starts, strict=False)
         }
         padding = bytes(ALIGNMENT + -starts[-1] % ALIGNMENT)  # which ends with the handler's flag
@@ -140,7 +140,7 @@ class Calls:
                     yield self._call(f"{name}_reference", stage, at.after(k * size))
             elif kind == "parameter" and self._c.version >= 2:
                 setter = ("set_parameter_preview",) if rows > 1 else ("set_parameter", ALL_STAGES)
-                yield self._call(*setter, self._offsets[number], at)  # type: ignore[arg-type]
+                yield self._call(*setter, self._offsets[number], at)
             elif kind == "parameter":
                 yield from self._keep(kind, self._offsets[number], at, rows, size)
                 for k in range(self._problem.horizon + 1):

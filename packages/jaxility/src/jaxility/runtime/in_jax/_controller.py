@@ -42,7 +42,7 @@ class JaxStep(NamedTuple):
     sqp_iterations: jax.Array
     qp_iterations: jax.Array
     reason: jax.Array | None
-    """In a build with a policy, its place in `JaxController.reasons`. The policy acted if it is 0."""
+    """With a policy, its place in `JaxController.reasons`. The policy acted if it is 0."""
 
     @property
     def solved(self) -> jax.Array:
@@ -120,7 +120,7 @@ class JaxController:
         if held and state.settings:
             taken = counts[STATUS] < STATUSES.index("bad_argument")
             leaves, tree = jax.tree.flatten(shaped_like(after_step(held, u, taken), state.settings))
-            held = tree.unflatten(vary_alike(workspace, *leaves)[1:])
+            held = jax.tree.unflatten(tree, vary_alike(workspace, *leaves)[1:])
         reason = counts[REASON] if record.composition else None
         step = JaxStep(u, counts[STATUS], JaxPlan(*plan), counts[SQP], counts[QP], reason)
         return step, JaxState(workspace, held, self._build)

@@ -16,7 +16,7 @@ import jax.numpy as jnp
 from jax.custom_derivatives import SymbolicZero
 
 from jaxility._problem import Problem
-from jaxility.backends.native import sensitivity_library
+from jaxility.backends import find_backend
 from jaxility.runtime._library import SOLVED, open_library
 from jaxility.runtime.in_jax._calls import STATUS, Results
 from jaxility.runtime.in_jax._conditions import Point, conditions
@@ -37,7 +37,8 @@ def plan_tangents(
 ) -> tuple[jax.Array, jax.Array]:
     """Of the planned states and inputs. `results` are the step's reals and counts, and `arguments`
     the state that it was given and the settings that it had."""
-    leaves, structure = jax.tree.flatten(arguments)
+    leaves = jax.tree.leaves(arguments)
+    structure: Any = jax.tree.structure(arguments)
     varied = {i: t for i, t in enumerate(structure.flatten_up_to(tangents)) if _moves(t)}
     moved = {key for key, tangent in tangents[1].rows.items() if _moves(tangent)}
     moved |= {("sent", 0)} if problem.memory and _moves(tangents[1].sent) else set()
@@ -124,7 +125,7 @@ def _solve(problem: Problem, layout: Results, reals: Any, counts: Any, held: Hel
 def _library(problem: Problem) -> tuple[ctypes.CDLL, str]:
     if problem not in _libraries:
         with ThreadPoolExecutor(1) as pool:  # a thread of its own is outside the caller's trace
-            binary = pool.submit(sensitivity_library, problem).result()
+            binary = pool.submit(find_backend("native").sensitivity_library, problem).result()
         library = open_library(binary)
         library.workspace_size.restype = ctypes.c_size_t
         _libraries[problem] = library, hashlib.sha256(binary).hexdigest()

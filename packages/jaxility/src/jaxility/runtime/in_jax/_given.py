@@ -51,7 +51,7 @@ def vector(what: str, value: object, size: int) -> jax.Array:
 def read_settings(manifest: Manifest, settings: Mapping[str, Any]) -> Given:
     for name in settings.keys() - {*_PLAIN, *_BY_NAME}:
         raise unknown("setting", name, (*_PLAIN, *_BY_NAME))
-    given = dict.fromkeys(_PLAIN) | {name: {} for name in _BY_NAME}
+    given: dict[str, Any] = dict.fromkeys(_PLAIN) | {name: {} for name in _BY_NAME}
     given |= {name: value for name, value in settings.items() if value is not None}
     for name in _BY_NAME:
         if not isinstance(given[name], Mapping):

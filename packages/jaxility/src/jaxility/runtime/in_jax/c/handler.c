@@ -105,7 +105,8 @@ static void convert(void *to, const void *from, size_t count, bool widen) {
 
 static bool is_zero(const script *s, const void *values, size_t count) {
     for (size_t i = 0; i < count; ++i) {
-        if (s->real_size == 8 ? ((const double *)values)[i] != 0 : ((const float *)values)[i] != 0) {
+        if (s->real_size == 8 ? ((const double *)values)[i] != 0
+                              : ((const float *)values)[i] != 0) {
             return false;
         }
     }

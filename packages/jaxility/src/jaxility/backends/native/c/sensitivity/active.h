@@ -1,5 +1,5 @@
-/* The QP of problem.h with its inequalities settled: each active limit is an equality, or a soft one
- * that is passed, and the others are gone. H need be convex only where the equalities hold. */
+/* The QP of problem.h with its inequalities settled: each active limit is an equality, or a soft
+ * one that is passed, and the others are gone. H need be convex only where the equalities hold. */
 #ifndef ACTIVE_H
 #define ACTIVE_H
 

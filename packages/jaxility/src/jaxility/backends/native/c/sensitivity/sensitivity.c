@@ -58,9 +58,9 @@ EXPORT int take_parameter(ctl_workspace *workspace, int offset, const real *valu
 }
 
 static int weigh(ctl_workspace *workspace, int block, int stage, const real *W) {
-    return block >= FIRST_COST ? ctl_set_cost_weights_at(workspace, stage, block - FIRST_COST, W)
-                               : ctl_set_weights_at(workspace, stage, block ? NULL : W,
-                                                    block ? W : NULL);
+    return block >= FIRST_COST
+               ? ctl_set_cost_weights_at(workspace, stage, block - FIRST_COST, W)
+               : ctl_set_weights_at(workspace, stage, block ? NULL : W, block ? W : NULL);
 }
 
 EXPORT int take_weights(ctl_workspace *workspace, int block, const real *W, int rows,
