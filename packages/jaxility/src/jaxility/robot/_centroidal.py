@@ -19,6 +19,7 @@ class CentroidalSystem(ControlSystem):
     neutral: Array
     """The pose in which it stands."""
     gravity: Array
+    inertia: Array
 
     def __init__(
         self,
@@ -64,7 +65,7 @@ class CentroidalSystem(ControlSystem):
             state_names=BASE_POSE + BASE_VELOCITY,
             input_names=[f"foot {foot} f{axis}" for foot in range(count) for axis in "xyz"],
         )
-        vars(self).update(neutral=np.concatenate(pose), gravity=fall)
+        vars(self).update(neutral=np.concatenate(pose), gravity=fall, inertia=tensor)
 
 
 def on_ground(params: Mapping[str, Any]) -> jax.Array:

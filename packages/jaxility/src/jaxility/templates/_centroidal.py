@@ -3,13 +3,23 @@ from typing import Annotated, Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxility._base import JaxilityError, checks
+from jaxility._base import Array, JaxilityError, checks
 from jaxility._problem import Problem
 from jaxility.robot import GRAVITY, CentroidalRobot, Robot, on_ground
 from jaxility.templates._options import whole_number
 from jaxility.templates._terms import Constraint
 from jaxility.templates._tracking import tracking
-from jaxility.templates._walk import WalkOptions, at_origin, usable_friction, walker, walking
+from jaxility.templates._walk import (
+    WalkOptions,
+    at_origin,
+    horizon,
+    usable_friction,
+    walker,
+    walking,
+)
+
+_BANDWIDTHS, _DAMPING = (1, 1, 2.5, 3, 3, 3), (4, 4, 1, 0.5, 0.5, 1)
+"""Along and then about each axis. The first are multiples of a pendulum's of the robot's size."""
 
 
 class CentroidalOptions(WalkOptions, frozen=True):
@@ -67,12 +77,29 @@ def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
         "force_limits": Constraint(limits, upper=0),
     }
     parameters = {"friction": friction, "force_min": least, "force_max": most} | given.commands()
-    given = given.over(Q=np.repeat([500, 400, 10, 1], [3, 4, 3, 3]), R=1 / weight**2, horizon=12)
+    given = given.over(Q=_state_weights(robot, gravity), R=1 / weight**2)
     given = given.after(constraints=own, params=checks.named_arrays(parameters))
     walk = None
     if given.gait is not None:
         pose, move = at_origin(robot.neutral)
         height = float(pose[2] - places[:, 2].mean())
         walk = walker(given, pose, move(places), robot.dt, height, gravity)
-        given = given.over(x_ref=np.pad(pose, (0, 6)))
+        given = given.over(x_ref=np.pad(pose, (0, 6)), horizon=horizon(height, gravity, robot.dt))
+    given = given.over(horizon=12)
     return walking(tracking(robot, "CentroidalMPC", given, even_share), walk)
+
+
+def _state_weights(robot: CentroidalRobot, gravity: float) -> Array:
+    """Each axis is a double integrator, and these give it a bandwidth that suits the robot's size.
+
+    A trunk on legs turns far more easily than the frozen whole, so stiffer ones would make it shake.
+    """
+    params = robot.params or {}
+    levers = (params["feet"] - robot.neutral[:3]) ** 2
+    size = np.sqrt(levers.sum(axis=1).mean()) or 1
+    bandwidth = np.minimum(np.array(_BANDWIDTHS) * np.sqrt(gravity / size), 0.3 / robot.dt)
+    gyration = np.diag(robot.inertia) / params["mass"]
+    lever = np.maximum(levers.sum(axis=1).mean() - levers.mean(axis=0), size**2 / 10)
+    effort = np.append(np.ones(3), gyration**2 / lever) / (gravity**2 * len(levers))
+    pose, speeds = effort * bandwidth**4, effort * bandwidth**2 * _DAMPING
+    return np.hstack([pose[:3], 4 * pose[3:].min(), 4 * pose[3:], speeds])

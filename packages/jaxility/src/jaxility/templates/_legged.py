@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxility._base import Array, checks
+from jaxility._base import Array, JaxilityError, checks
 from jaxility._problem import Problem
 from jaxility.robot import (
     GRAVITY,
@@ -23,10 +23,15 @@ from jaxility.robot import (
 )
 from jaxility.templates._terms import Constraint, ThroughoutCost
 from jaxility.templates._tracking import tracking
-from jaxility.templates._walk import WalkOptions, at_origin, usable_friction, walker, walking
+from jaxility.templates._walk import (
+    WalkOptions,
+    at_origin,
+    horizon,
+    usable_friction,
+    walker,
+    walking,
+)
 
-_LOOKING_AHEAD = 2.8
-"""The horizon, in the time that a pendulum of the robot's height takes to swing a radian."""
 _LEAST_LOAD = 0.02
 """On a standing foot, as a share of the weight, so that it stays down."""
 
@@ -59,8 +64,11 @@ def whole_body_mpc(robot: Robot, /, **options: Any) -> Problem:
         [n for n, f in enumerate(feet) if f.reach],
     )
 
-    horizon = round(_LOOKING_AHEAD * np.sqrt(abs(height) / gravity) / robot.dt)
-    given = given.over(horizon=min(max(horizon, 8), 120), u_min=robot.u_min, u_max=robot.u_max)
+    if not height > 0:
+        raise JaxilityError("in this stance the centre of mass is not above the feet")
+    given = given.over(
+        horizon=horizon(height, gravity, robot.dt), u_min=robot.u_min, u_max=robot.u_max
+    )
     stages = len(given.time_steps or ()) or given.horizon
     lower, upper = checks.boxes(("u_min", "u_max"), given.u_min, given.u_max, robot.nu, stages)
     holding = support(robot, feet, stance, friction, (lower[0], upper[0]))

@@ -239,6 +239,11 @@ def at_origin(q: Array) -> tuple[Array, Callable[[Array], Array]]:
     return np.hstack([0, 0, q[2], attitude, q[7:]]), lambda points: (points - [*q[:2], 0]) @ turn
 
 
+def horizon(height: float, gravity: float, dt: float) -> int:
+    """A little more than a trot's cycle."""
+    return min(max(round(2.8 * np.sqrt(height / gravity) / dt), 8), 120)
+
+
 def walker(
     options: WalkOptions,
     stance: Array,
@@ -249,10 +254,10 @@ def walker(
     feet_at: Callable[[Any], Any] | None = None,
 ) -> Walker | None:
     """`height` is that of the centre of mass over the feet."""
-    if not height > 0:
-        raise JaxilityError("in this stance the centre of mass is not above the feet")
     if options.gait is None:
         return None
+    if not height > 0:
+        raise JaxilityError("a gait needs a stance with the centre of mass above the feet")
     gaits = read_gaits(options.gait, places, np.sqrt(height / gravity), dt)
     lift = options.swing_height or _LIFT * height
     return Walker(gaits, stance[2], places, len(stance), dt, height, gravity, lift, feet_at)

@@ -3,6 +3,18 @@
 #include "steps.h"
 
 #if SHIFTED
+/* Whether a foot lifts or lands at the last stage. Those are the only parameters of such a model.
+ */
+static bool contact_changes(const nlp_solver *nlp) {
+    const int now = HORIZON - 1, before = now > 0 ? now - 1 : 0;
+    bool changes = false;
+    for (int i = 0; OUTPUTS && i < MODEL_PARAMETERS; ++i) {
+        changes |= LANE(nlp->problem.parameters[now / LANES][i], now % LANES) !=
+                   LANE(nlp->problem.parameters[before / LANES][i], before % LANES);
+    }
+    return changes;
+}
+
 void ctl_catch_up(nlp_solver *nlp) {
     nlp_work *work = &nlp->work;
     qp_stage *stages = nlp->qp.problem.stages;
@@ -19,6 +31,10 @@ void ctl_catch_up(nlp_solver *nlp) {
     }
     if (count > 0 && count == HORIZON - 1) {
         memcpy(stages[count].z, stages[HORIZON].z, U0 * sizeof(real));
+        for (int input = 0; input < NU && contact_changes(nlp); ++input) {
+            const real *reference = nlp->problem.reference[count];
+            stages[count].z[U0 + input] = bounded_input(nlp, count, reference, input);
+        }
     }
     work->prepared &= count == 0;
     work->behind = false;

@@ -100,8 +100,13 @@ bool ctl_linearise_dynamics(nlp_solver *nlp) {
             store(&here->gap[j], load(&here->gap[j]) - load(&here[1].z[j]));
         }
     }
+    /* A shift makes the last stage up, so its gap says nothing of the last step. */
+    const bool made_up = SHIFTED && HORIZON > 1;
+    if (made_up && !are_finite(nlp->qp.problem.stages[HORIZON - 1].gap, NX)) {
+        return false;
+    }
     real means[U0];
-    mean_gaps(nlp, NULL, HORIZON, means);
+    mean_gaps(nlp, NULL, HORIZON - made_up, means);
     /* A step leaves gaps of second order, so ones that dwarf the plan mean a runaway. Those of a
      * cold plan or a changed model are of first order, and may have any finite size. */
     work->gap = work->warm ? ctl_relative_gap(nlp, means) : 0;
