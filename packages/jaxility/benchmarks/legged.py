@@ -140,7 +140,7 @@ class Rival:
 def race(walk: Walk, with_counts: bool, out: str) -> dict[str, str]:
     artifact = walk.build(out, iterations=1)
     run = jaxility.simulate(artifact, walk.scenario)
-    assert run.ok
+    assert not run.fell
     rival, controller, ours = Rival(walk, artifact), artifact.load(), []
     theirs = {cr.SolverFDDP: [], cr.SolverIntro: []}
     for k, x in enumerate(run.x[:-1]):

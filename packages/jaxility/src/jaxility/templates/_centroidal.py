@@ -92,7 +92,7 @@ def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
 def _state_weights(robot: CentroidalRobot, gravity: float) -> Array:
     """Each axis is a double integrator, and these give it a bandwidth that suits the robot's size.
 
-    A trunk on legs turns far more easily than the frozen whole, so stiffer ones would make it shake.
+    A trunk on legs turns far more easily than the frozen whole, so stiffer ones would shake it.
     """
     params = robot.params or {}
     levers = (params["feet"] - robot.neutral[:3]) ** 2
