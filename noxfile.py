@@ -128,10 +128,8 @@ def release(session: nox.Session) -> None:
 def robots(session: nox.Session) -> None:
     """Real robots' files, against Pinocchio and MuJoCo."""
     session.install(*editable("jaxility", "robots"), *PYTEST, "--group", "robots")
-    session.run(
-        "pytest",
-        *(f"{INTEGRATION}/test_{name}.py" for name in ("pinocchio", "real_robots", "real_plants")),
-    )
+    files = sorted(map(str, Path(INTEGRATION).glob("test_real_*.py")))
+    session.run("pytest", f"{INTEGRATION}/test_pinocchio.py", *files)
 
 
 @nox.session

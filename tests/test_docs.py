@@ -15,6 +15,7 @@ SLOW = {
     "docs/jaxility/guide.md",
     "docs/jaxility/in-jax.md",
     "docs/jaxility/learned.md",
+    "docs/jaxility/legged.md",
     "docs/jaxility/manifest.md",
     "docs/jaxility/policies.md",
     "docs/jaxility/robots.md",

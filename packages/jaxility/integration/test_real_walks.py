@@ -81,7 +81,8 @@ def test_the_go2_recovers_from_a_sideways_push(walk, velocity):
 
 def test_the_g1_walks_two_metres(walk):
     x = walk("g1", 7, [0.4, 0, 0])
-    assert x[-1, 0] > 2 and abs(x[-1, 1]) < 0.1
+    assert x[-1, 0] > 2
+    assert abs(x[-1, 1]) < 0.1
 
 
 def test_a_standing_sole_holds_the_g1_as_pinocchios_constraint_does(built):

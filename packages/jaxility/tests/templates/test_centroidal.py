@@ -30,7 +30,8 @@ def test_one_contact_under_changing_friction_and_a_force_limit(built):
     hopper = CentroidalRobot(
         "hopper", mass=2, inertia=5, feet=[0, 0, 0], position=[0, 0, 0.1], dt=0.05
     )
-    options = {"cone_sides": 8, "force_min": 5, "force_max": 25}
+    stiff = np.repeat([500, 400, 10, 1], [3, 4, 3, 3])
+    options = {"Q": stiff, "cone_sides": 8, "force_min": 5, "force_max": 25}
     artifact = built(hopper, template="CentroidalMPC", **options)
     x0 = np.pad([0.3, 0.1, 0.4, 1], (0, 9))
     for friction in (0.6, 0.1):

@@ -108,7 +108,8 @@ def test_each_gait_keeps_to_its_speed(walker, gait, speed, least, most):
     for x in run.x[:50]:
         controller.step(x, params={"gait": gait, "velocity": [speed, 0, 0]})
     standing = controller.footing().contact.sum(axis=1)
-    assert standing.min() == least and standing.max() <= most
+    assert standing.min() == least
+    assert standing.max() <= most
 
 
 @slow
@@ -122,7 +123,7 @@ def test_it_turns_through_a_whole_circle_and_is_pushed_on_the_way(walker):
 def test_it_changes_gait_and_comes_to_a_stand(walker):
     gaits = np.repeat([STAND, WALK, TROT, BOUND, STAND], [10, 70, 70, 70, 100])
     run = walk(walker, len(gaits), gait=gaits, velocity=[0.25, 0.1, 0])
-    assert run.x[-1, 0] > 0.8 and run.x[-1, 1] > 0.3
+    assert (run.x[-1, :2] > [0.8, 0.3]).all()
     assert np.abs(run.x[-1, DOG.nq :]).max() < 0.05
     assert np.ptp(feet_at(run.x[-1])[:, 2]) < 2e-3
 
@@ -161,11 +162,12 @@ def test_a_schedule_of_the_users_own_makes_it_jump(scheduled):
 def test_a_glitch_of_a_sensor_does_not_trip_it(walker, wild):
     controller, plant, x = walker.load(), DOG._mujoco(), at_rest(walker)
     for k in range(130):
-        seen = x + np.where(np.isin(range(DOG.nx), [0, 2, 8, 20]), wild, 0) * 1 if k == 60 else x
+        seen = x + np.where(np.isin(range(DOG.nx), [0, 2, 8, 20]), wild, 0) if k == 60 else x
         step = controller.step(seen, params={"gait": TROT, "velocity": [0.5, 0, 0]})
         assert (step.status == "ok") == (k != 60) or 60 < k < 70, k
         x = plant(x, step.u)
-    assert x[0] > 0.9 and x[2] == pytest.approx(at_rest(walker)[2], abs=0.02)
+    assert x[0] > 0.9
+    assert x[2] == pytest.approx(at_rest(walker)[2], abs=0.02)
 
 
 @slow
@@ -189,7 +191,7 @@ def test_the_natural_stance_has_level_feet_around_the_weight():
     model, data = in_mujoco(np.pad(q, (0, DOG.nv)))
     np.testing.assert_allclose(data.site_xpos[:, 2], 0.02, atol=1e-3)  # the radius of a foot
     np.testing.assert_allclose(data.site_xpos.mean(0)[:2], data.subtree_com[1, :2], atol=2e-3)
-    assert (model.jnt_range[1:, 0] < q[7:]).all() and (q[7:] < model.jnt_range[1:, 1]).all()
+    np.testing.assert_array_equal(q[7:].clip(*model.jnt_range[1:].T), q[7:])
 
 
 @pytest.mark.parametrize(

@@ -98,7 +98,7 @@ def _state_weights(robot: CentroidalRobot, gravity: float) -> Array:
     levers = (params["feet"] - robot.neutral[:3]) ** 2
     size = np.sqrt(levers.sum(axis=1).mean()) or 1
     bandwidth = np.minimum(np.array(_BANDWIDTHS) * np.sqrt(gravity / size), 0.3 / robot.dt)
-    gyration = np.diag(robot.inertia) / params["mass"]
+    gyration = np.minimum(np.diag(robot.inertia) / params["mass"], size**2 / 4)
     lever = np.maximum(levers.sum(axis=1).mean() - levers.mean(axis=0), size**2 / 10)
     effort = np.append(np.ones(3), gyration**2 / lever) / (gravity**2 * len(levers))
     pose, speeds = effort * bandwidth**4, effort * bandwidth**2 * _DAMPING

@@ -14,7 +14,9 @@ STANCE = 10
 
 class Quadruped(Preset, CentroidalRobot):
     def options(self, template: str) -> dict[str, Any]:
-        return {"friction": 0.4, "force_max": 200} if template == "CentroidalMPC" else {}
+        stiff = np.repeat([500, 400, 10, 1], [3, 4, 3, 3])  # it has no legs to shake
+        own = {"Q": stiff, "friction": 0.4, "force_max": 200}
+        return own if template == "CentroidalMPC" else {}
 
     def scenario(self, template: str) -> Scenario:
         """Stand, then trot off at 0.6 m/s, each foot landing under its hip at mid-stance."""
