@@ -6,6 +6,7 @@ import itertools
 import os
 import time
 import warnings
+from pathlib import Path
 from typing import Any, Self
 
 import jax
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxility
+from jaxility.backends.acados._installation import check_renderer, find_acados
 
 TOLERANCE = 1e-4
 """Of the input's range."""
@@ -21,31 +23,42 @@ TOLERANCE = 1e-4
 class AcadosBatch:
     """`AcadosOcpBatchSolver` on every core. Only its `solve` is timed, and not its setters."""
 
-    def __init__(self, robot: Any, members: int, stages: int, mode: str, warm: int) -> None:
+    def __init__(self, robot: Any, members: int, mode: str) -> None:
+        check_renderer(find_acados())  # or acados would download one
         from acados_template import AcadosOcpBatchSolver
 
-        self.settings = f"cond_N={stages}, {mode}, warm_start={warm}"
-        self._problem = jaxility.templates.tracking_mpc(robot, iterations=1)
-        ocp = jaxility.lowering.build_ocp(self._problem)
-        options, ocp.name = ocp.solver_options, f"batch_{members}_{stages}_{mode}_{warm}"
-        options.qp_solver_cond_N, options.hpipm_mode = stages, mode
-        options.qp_solver_warm_start, options.with_batch_functionality = warm, True
-        options.nlp_solver_warm_start_first_qp = bool(warm)
+        self._mode, self._problem = mode, jaxility.templates.tracking_mpc(robot, iterations=1)
+        ocp, folder = jaxility.lowering.build_ocp(self._problem), Path(mode).absolute()
+        ocp.name, ocp.solver_options.hpipm_mode = mode.lower(), mode
+        ocp.solver_options.with_batch_functionality = True
         ocp.code_gen_options.ext_fun_compile_flags = "-O3 -march=native"
-        ocp.code_gen_options.code_export_directory = os.path.abspath(ocp.name)  # noqa: PTH100
+        ocp.code_gen_options.code_export_directory = str(folder)
+        new = dict.fromkeys(("build", "generate"), not folder.exists())
         with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
-            self._batch = AcadosOcpBatchSolver(ocp, members, os.cpu_count(), verbose=False)
+            self._batch = AcadosOcpBatchSolver(ocp, members, os.cpu_count(), verbose=False, **new)
+
+    def tuned(self, stages: int, warm: int) -> Self:
+        self.settings = f"cond_N={stages}, {self._mode}, warm_start={warm}"
+        for solver in self._batch.ocp_solvers:
+            solver.options_set("qp_warm_start", warm)
+            solver.options_set("warm_start_first_qp", bool(warm))
+            solver.update_qp_solver_cond_N(stages)
+        return self
 
     @classmethod
     def fastest(cls, robot: Any, states: Any, controls: Any) -> Self:
         """Among the settings that give our controls, as tried on a few members."""
-        few, span, seconds = 40, (robot.u_max - robot.u_min).max(), {}
-        for settings in itertools.product((2, 4, 5, 10), ("SPEED_ABS", "SPEED"), (0, 2)):
-            trial = cls(robot, few, *settings)
-            times, inputs = zip(*(trial.through(states[:, :few]) for _ in range(5)), strict=True)
-            if np.abs(inputs[0] - controls[:, :few]).max() <= TOLERANCE * span:
-                seconds[settings] = np.min(times, axis=0)[:, 0].sum()
-        return cls(robot, states.shape[1], *min(seconds, key=seconds.__getitem__))
+        few, span, seconds = 16, (robot.u_max - robot.u_min).max(), {}
+        for mode in ("SPEED_ABS", "SPEED"):
+            trial = cls(robot, few, mode)
+            for tuning in itertools.product((2, 4, 5, 10), (0, 2)):
+                trial.tuned(*tuning)
+                passes = [trial.through(states[:, :few]) for _ in range(5)]
+                if np.abs(passes[0][1] - controls[:, :few]).max() <= TOLERANCE * span:
+                    least = np.min([times for times, _ in passes], axis=0)
+                    seconds[mode, *tuning] = least[:, 1].sum()
+        mode, *best = min(seconds, key=seconds.__getitem__)
+        return cls(robot, states.shape[1], mode).tuned(*best)
 
     def through(self, states: Any) -> tuple[Any, Any]:
         times, inputs, problem = [], [], self._problem

@@ -2,7 +2,8 @@
 
 uv run python packages/jaxility/benchmarks/in_jax.py [step] [batch] [tune] [campaign]
 
-`batch` races acados if ACADOS_SOURCE_DIR is set.
+`batch` races acados if ACADOS_SOURCE_DIR is set. Build it with -DACADOS_WITH_OPENMP=ON and
+-DACADOS_NUM_THREADS=1, and on a busy machine set OMP_WAIT_POLICY=passive.
 """
 
 import contextlib
@@ -117,7 +118,7 @@ def batch() -> None:
         peer = AcadosBatch.fastest(robot, np.array(states), np.array(controls))
         rivals[f"acados, {peer.settings}"] = lambda: peer.through(np.array(states))
     rivals["iLQR in plain JAX"] = lambda: through(plain, jnp.tile(guess, (MEMBERS, 1, 1)))
-    rounds = [[race() for race in rivals.values()] for _ in range(5)]
+    rounds = [[race() for race in rivals.values()] for _ in range(3)]
     print("| ms a step | on the clock | on all cores | furthest from our input |")
     for name, passes in zip(rivals, zip(*rounds, strict=True), strict=True):
         wall, cpu = 1e3 * np.min([times for times, _ in passes], axis=0).mean(axis=0)
