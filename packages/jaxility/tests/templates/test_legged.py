@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import jax
 import mujoco
 import numpy as np
 import pytest
@@ -219,3 +220,32 @@ def test_what_cannot_stand_or_walk_is_refused(options, message):
 def test_a_fixed_base_is_refused():
     with pytest.raises(JaxilityError, match="has a fixed base"):
         templates.whole_body_mpc(Robot.from_file(FILE, floating_base=False), feet=FEET)
+
+
+@slow
+def test_inside_jax_a_gait_takes_the_same_steps_and_has_no_derivative(walker):
+    params, mpc = {"gait": TROT, "velocity": [0.4, 0, 0.2]}, walker.as_jax()
+    run = walk(walker, 20, **params)
+    with jax.enable_x64():
+        start = mpc.init(params=params)
+        steps = jax.lax.scan(lambda state, x: mpc.step(state, x)[::-1], start, run.x[:-1])[1]
+    np.testing.assert_array_equal(steps.u, run.u)
+    with pytest.raises(JaxilityError, match="gait"):
+        mpc.step(start, run.x[0], params={"contact": np.ones(4)})
+    with pytest.raises(JaxilityError, match="no derivative"):
+        jax.grad(lambda x: mpc.step(start, x)[0].u[0])(run.x[0])
+    with pytest.raises(JaxilityError, match="no derivative"):
+        jaxility.tune(walker, Scenario(None, 3, params=params))
+
+
+@slow
+def test_a_campaign_counts_the_falls(walker):
+    def sample(key):
+        pushes = {2: [0, 0.1 + 8 * jax.random.bernoulli(key), 0]}
+        return Scenario(None, 25, params={"gait": TROT}, plant="mujoco", pushes=pushes)
+
+    report = jaxility.campaign(walker, sample, runs=4)
+    alone = [jaxility.simulate(walker, report.scenario(run)) for run in range(4)]
+    assert report.outcome == tuple("fell" if run.fell else "ok" for run in alone)
+    assert len(report.counts) == 2
+    np.testing.assert_array_equal(report.cost, [run.cost for run in alone])
