@@ -12,9 +12,10 @@ import optax
 
 import jaxility
 
-WIND, STEPS, ROUNDS = 2.0, 60, 120
+WIND, STEPS, ROUNDS = 2.0, 80, 100
 
-artifact = jaxility.build("cartpole", out="build/learn_references")
+options = {"Q": [1, 50, 1, 1], "Q_terminal": [1, 50, 1, 1], "R": 0.05}
+artifact = jaxility.build("cartpole", template_options=options, out="build/learn_references")
 mpc, robot = artifact.as_jax(), artifact.robot
 
 
@@ -33,7 +34,7 @@ def distance(weights, goal):
     return jax.lax.scan(advance, (mpc.init(), jnp.zeros(4)), length=STEPS)[1].mean()
 
 
-optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(0.01))
+optimizer = optax.chain(optax.clip_by_global_norm(1), optax.adam(0.02))
 
 
 @jax.jit

@@ -130,6 +130,20 @@ def test_an_lqr_whose_operating_point_follows_the_reference(built):
     assert Checker(plan_of(built(template="LQR").as_jax())).check(given) == {*given}
 
 
+def test_a_default_step_in_jaxs_float32_has_nearly_the_optimums_derivative(built):
+    def slopes(mpc):
+        limits = {"u_min": -6, "u_max": 1, "x_min": [-50, -50, -0.6, -50]}
+        start = mpc.init(Q=[20, 20, 1, 1], R=0.1, **limits)
+        plan = lambda x: mpc.step(mpc.step(start, x)[1], x)[0].plan.u
+        return jax.jit(jax.jacfwd(plan))(jnp.array([0.1, 0.2, 0.1, -0.1]))
+
+    exact = slopes(built(**CONVERGED).as_jax())
+    with jax.enable_x64(False):
+        rough = slopes(built().as_jax())
+    assert rough.dtype == "float32"
+    np.testing.assert_allclose(rough, exact, atol=0.01 * np.abs(exact).max())
+
+
 def test_a_failed_step_gives_nan_and_harms_no_other(built):
     mpc = built(**CONVERGED).as_jax()
     starts = np.array([[0, 0.1, 0, 0], [0, np.nan, 0, 0], [5, 0.1, 0, 0]])
