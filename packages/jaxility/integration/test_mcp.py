@@ -60,7 +60,7 @@ def test_it_lists_its_tools_targets_and_coverage(call):
     documented = {
         "build": f"{common} flash ram key out",
         "verify": "path key robot options policy rebuild",
-        "simulate": f"{common} plot trajectory",
+        "simulate": f"{common} plot animate trajectory",
         "tune": f"{common} write over loss scenarios iterations",
         "campaign": f"{common} runs seed sample failed allow plot replay",
         "bench": f"{common} vs repeats",
