@@ -241,7 +241,7 @@ def test_inside_jax_a_gait_takes_the_same_steps_and_has_no_derivative(walker):
 @slow
 def test_a_campaign_counts_the_falls(walker):
     def sample(key):
-        pushes = {2: [0, 0.1 + 8 * jax.random.bernoulli(key), 0]}
+        pushes = {2: [0, 0.1, -15 * jax.random.bernoulli(key)]}
         return Scenario(None, 25, params={"gait": TROT}, plant="mujoco", pushes=pushes)
 
     report = jaxility.campaign(walker, sample, runs=4)
