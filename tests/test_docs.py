@@ -13,6 +13,7 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("packages/*/*.md"), *ROOT.glob("d
 NEED_EXTRAS = {"docs/jaxility/export.md": "export"}  # and the nox session that has them
 SLOW = {
     "docs/jaxility/guide.md",
+    "docs/jaxility/hierarchy.md",
     "docs/jaxility/in-jax.md",
     "docs/jaxility/learned.md",
     "docs/jaxility/legged.md",

@@ -22,7 +22,10 @@ class Order:
     robot: Annotated[str, ROBOT]
     _: KW_ONLY
     target: Annotated[str, "host, or a name that `targets` lists"] = "host"
-    template: Annotated[str | None, "TrackingMPC (default), LQR, WBC or CentroidalMPC"] = None
+    template: Annotated[
+        str | None,
+        "TrackingMPC (default), LQR, WBC, HierarchicalWBC, CentroidalMPC or WholeBodyMPC",
+    ] = None
     options: Annotated[
         Options | None,
         "a TOML file of template options (Q, R, horizon, ...), and perhaps the tables robot "

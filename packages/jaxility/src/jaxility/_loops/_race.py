@@ -46,6 +46,8 @@ def find_peer(name: object, target: Target) -> Backend:
 def entrant(artifact: Artifact, station: Station) -> Artifact:
     """The build that races. The peer does not check its steps, so ours must not either."""
     problem = artifact.manifest.problem
+    if problem.instantaneous:
+        raise JaxilityError(f"a race is over a horizon, and {problem.template} has none")
     if problem.composition:
         raise JaxilityError("a race is between solvers alone; build without the policy")
     if problem.backend != "native" or station.emulator or station.serial:

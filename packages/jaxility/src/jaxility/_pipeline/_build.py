@@ -6,9 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from jaxility._base import PathLike, as_path
+from jaxility._base import JaxilityError, PathLike, as_path
 from jaxility._codegen import Project, identifier, write_project
-from jaxility._pipeline import _parity
+from jaxility._pipeline import _hierarchy_parity, _parity
 from jaxility._pipeline._artifact import Artifact, Built
 from jaxility._pipeline._compile import compile_for_host, compile_project
 from jaxility._pipeline._describe import describe_build, describe_inputs
@@ -79,6 +79,11 @@ def build(
     problem = _fit(problem, setup)
     key = find_signing_key(signing_key, log.announce_key)
     log.problem(problem, setup.precision)
+    if problem.hierarchy and (policy is not None or composition is not None):
+        raise JaxilityError(
+            f"a policy's guard needs a controller that predicts, and {problem.template} does not. "
+            "Give the policy's action to it as x_ref or u_ref, and it keeps that within the limits."
+        )
     composed = compose_with(problem, policy, composition)
     built = _make(robot, problem, composed, setup, log)
 
@@ -101,6 +106,8 @@ def as_real_time_iteration(artifact: Artifact, backend: Backend) -> Artifact:
 
 def _fit(problem: Problem, setup: Setup) -> Problem:
     """Firmware has no RAM to spare for what it was not asked for, and anything else does."""
+    if problem.hierarchy and setup.backend.name != "native":
+        raise JaxilityError(f"only the native back end has {problem.template}")
     spacious = setup.target.board is None
     return replace(problem, by_stage=spacious) if problem.by_stage is None else problem
 
@@ -109,6 +116,7 @@ def _make(
     robot: Robot, problem: Problem, composed: Composed | None, setup: Setup, log: Log
 ) -> Built:
     project = _generate(problem, composed, setup, log)
+    parity: Any = _hierarchy_parity if problem.hierarchy else _parity
     inputs = describe_inputs(robot, problem, composed, setup, project)
 
     log("compile", f"for {setup.target.name} ({setup.target.cpu}) with {setup.toolchain.identity}")
@@ -117,7 +125,7 @@ def _make(
         twin = why_not_here(setup.target) and pool.submit(
             compile_for_host, project, inputs.digest()
         )
-        expected = _parity.expect(problem, setup.precision)
+        expected = parity.expect(problem, setup.precision)
         actions = composed and composed.expect(problem)
         binaries = compiling.result()
     log.memory(binaries, project.implementation.dependency, setup)
@@ -127,7 +135,7 @@ def _make(
     built = Built(problem, project, manifest, binaries.files, libraries)
 
     controller = built.host_controller()
-    agreement = _parity.compare(problem, controller, expected)
+    agreement = parity.compare(problem, controller, expected)
     log("check", agreement + (", in a host build of the same sources" if twin else ""))
     if actions:
         log("check", compare_actions(controller.evaluate_policy, actions))

@@ -13,7 +13,7 @@ from jaxility._pipeline._find_robot import find_robot
 from jaxility.compose import Composition, guard_for, input_sizes, read_exports
 from jaxility.manifest import Manifest, RobotRecord, Verified
 from jaxility.policy import find_policy, trace
-from jaxility.robot import lower_dynamics, methods_for
+from jaxility.robot import lower_dynamics, lower_residual, methods_for
 
 
 def compare_robot(manifest: Manifest, given: object) -> None:
@@ -22,7 +22,10 @@ def compare_robot(manifest: Manifest, given: object) -> None:
     # What the robot leaves open is the build's choice.
     method = min(methods, key=lambda method: method.name != built.integrator, default=None)
     method = method and replace(method, substeps=robot._given_substeps or built.substeps)
-    dynamics = lower_dynamics(robot, implicit=bool(method and method.implicit))
+    if manifest.problem.instantaneous:
+        dynamics, method = lower_residual(robot), None
+    else:
+        dynamics = lower_dynamics(robot, implicit=bool(method and method.implicit))
     record = describe_robot(robot, dynamics, method)
     differing = [
         name

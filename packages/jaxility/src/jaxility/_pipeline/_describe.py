@@ -58,6 +58,7 @@ class Inputs(NamedTuple):
 def describe_inputs(
     robot: Robot, problem: Problem, composed: Composed | None, setup: Setup, project: Project
 ) -> Inputs:
+    terms = problem.hierarchy.model if problem.hierarchy else problem.terms
     fields = {
         **{name: getattr(problem, name) for name in _PROBLEM},
         **vars(problem.grid),
@@ -65,6 +66,7 @@ def describe_inputs(
         "stage_substeps": () if problem.grid.uniform else problem.stage_substeps,
         **vars(problem.method),
         "most_work": vars(project.implementation.most_work),
+        "instantaneous": problem.hierarchy is not None,
         "by_stage": problem.by_stage,
         "stage_values": [
             {"setting": setting, "name": name, "values": rows.ravel()}
@@ -81,7 +83,7 @@ def describe_inputs(
         "following_targets": problem.following.targets,
         "costs": [{"name": name, **vars(term)} for name, term in problem.costs.items()],
         "constraints": [{"name": name, **vars(term)} for name, term in problem.constraints.items()],
-        "terms": problem.terms and _digest(problem.terms),
+        "terms": terms and _digest(terms),
         "composition": composed and _composition(composed),
     }
     size, files = project.workspace_size, File.each_of(project.files)

@@ -29,10 +29,16 @@ class Log:
             print(f"jaxility: {text}", file=sys.stderr)
 
     def problem(self, problem: Problem, precision: str) -> None:
-        operations = problem.dynamics.function.n_instructions()
+        hierarchy = problem.hierarchy
+        operations = (hierarchy.model if hierarchy else problem.dynamics).function.n_instructions()
         self(
             "lower", f"{problem.name}: nx={problem.nx}, nu={problem.nu}, {operations:,} operations"
         )
+        if hierarchy:
+            sizes = ", ".join(map(str, hierarchy.level_sizes))
+            levels = f"{len(hierarchy.variable_units)} variables, levels of {sizes} rows"
+            self("template", f"{problem.template}: {levels}, {precision}")
+            return
         scheme, counts = problem.integrator, sorted(set(problem.stage_substeps))
         if scheme and (scheme.name != "rk4" or max(scheme.substeps, *counts) > 1):
             steps = f"{scheme.substeps} {scheme.title} step{'s' * (scheme.substeps > 1)}"

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxility._base import Array
 
 if TYPE_CHECKING:
+    from jaxility._problem._hierarchy import Hierarchy
     from jaxility._problem._outputs import Outputs
     from jaxility.lowering import Lowered
     from jaxility.robot import Integrator
@@ -70,6 +71,8 @@ class CostTerm:
     """Whether it is one number that adds weight * value, and not a sum of squares."""
     terminal: bool = False
     """Whether it is an objective of the last stage alone."""
+    priority: int | None = None
+    """Of a task in a hierarchy."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,6 +177,9 @@ class Problem:
     name, and that of its cost or constraint if it has one."""
     by_stage: bool | None
     """Whether any may come to differ at run time. `None` leaves that to the target."""
+    hierarchy: "Hierarchy | None" = None
+    """If there is one, a step solves that instead. The costs then only score a run, and the
+    dynamics are the residual, which only identifies the robot."""
 
     @property
     def nx(self) -> int:

@@ -16,6 +16,8 @@ from jaxility.robot import Collocation, Explicit, Residual, sample_map
 
 def next_state(problem: Problem) -> Callable[[Any, Any, Any], Any]:
     """As JAX computes it: the plant, and what compiled code is checked against."""
+    if problem.hierarchy:
+        return problem.hierarchy.next_state
     return sample_map(problem.dynamics.in_jax, problem.grid.dt, problem.integrator)
 
 

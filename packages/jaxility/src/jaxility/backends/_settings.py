@@ -49,6 +49,7 @@ def _layout(problem: Problem) -> str:
 #define QUATERNIONS {len(quaternions)}
 #define SIGNLESS {len(problem.signless)}
 #define IMPLICIT_MODEL {int(problem.implicit)}
+#define INSTANTANEOUS {int(problem.hierarchy is not None)}
 #define EVEN_GRID {int(grid.uniform)}
 #define STAGE_VALUES {int(bool(problem.stage_values))}
 
@@ -131,7 +132,7 @@ def _defaults(problem: Problem, precision: str) -> str:
         values[name] = spare(getattr(constraint, field) for constraint in constraints)
     if problem.operating_point:
         values["x_op"], values["u_op"] = problem.operating_point
-    values |= _summands(problem)
+    values |= {} if problem.hierarchy else _summands(problem)
     named = {name: getattr(problem, name) for name in ("Q", "R", "Q_terminal")}
     named |= {" of ".join(filter(None, key)): rows for key, rows in problem.stage_values.items()}
     for name, value in (named | values).items():

@@ -139,6 +139,8 @@ class CostRecord(Record):
     """Whether a new weight is also the new terminal weight."""
     objective: bool = False
     terminal: bool = False
+    priority: int | None = None
+    """Of a task in a hierarchy."""
 
 
 class ConstraintRecord(Record):
@@ -239,6 +241,8 @@ class ProblemRecord(System):
         default_factory=lambda f: () if f.get("backend") == "native" else (Feature.NEW_BOUNDS,)
     )
     """What the back end could not do when it made this build."""
+    instantaneous: bool = False
+    """Whether a step solves a hierarchy of tasks, and not a horizon."""
 
 
 class SourcesRecord(Record):

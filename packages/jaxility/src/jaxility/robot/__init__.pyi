@@ -1,6 +1,12 @@
 from ._centroidal import GRAVITY as GRAVITY, on_ground as on_ground
 from ._equations import Residual as Residual, inverse_pattern as inverse_pattern
-from ._feet import Foot as Foot, Sole as Sole, cone as cone, read_feet as read_feet
+from ._feet import (
+    Foot as Foot,
+    Sole as Sole,
+    cone as cone,
+    foot_jacobian as foot_jacobian,
+    read_feet as read_feet,
+)
 from ._integrator import (
     Collocation as Collocation,
     Explicit as Explicit,
@@ -30,6 +36,7 @@ from ._system import (
     default_parameters as default_parameters,
     discretise as discretise,
     lower_dynamics as lower_dynamics,
+    lower_residual as lower_residual,
     methods_for as methods_for,
     rest_state as rest_state,
 )

@@ -191,6 +191,15 @@ class ArticulatedSystem(ControlSystem):
         scene = self._with_shapes()
         return formats.furthest_point(scene, checked, body, -np.eye(3)[2]) if scene else None
 
+    def mujoco_plant(self) -> Callable[[ArrayLike, ArrayLike], Array]:
+        """What `plant="mujoco"` runs, for a loop of your own: from x and u to the next state."""
+        if self._scene is None:
+            raise JaxilityError(
+                f"a MuJoCo plant needs a robot from a URDF or MJCF file; {self.name} is not"
+            )
+        plant = self._mujoco()
+        return lambda x, u: plant(checks.vector("x", x, self.nx), checks.vector("u", u, self.nu))
+
     def _with_shapes(self) -> "formats.Scene | None":
         scene = self._scene(True) if self._scene else None
         if scene:

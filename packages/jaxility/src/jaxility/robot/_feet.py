@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from jaxility._base import Array, JaxilityError, checks, choose_keys
-from jaxility.robot import formats
+from jaxility.robot import formats, rigid
 from jaxility.robot._articulated import ArticulatedSystem
 from jaxility.robot._system import ControlSystem
 from jaxility.robot.rigid import Frame, transform
@@ -100,6 +100,11 @@ def _underside(robot: ArticulatedSystem, frame: str) -> Array:
     corners = np.array([[reach(side * axis) for axis in axes] for side in (-1, 1)])
     low, high = ((corners - origin) * axes).sum(axis=2)
     return np.append(np.add(low, high)[:2] / 2, low[2])
+
+
+def foot_jacobian(robot: ArticulatedSystem, foot: Foot, q: Any) -> Any:
+    """From `v` to its linear and then angular velocity, in the world's axes."""
+    return rigid.frame_jacobian(robot._tree, q, foot.frame)
 
 
 def cone(foot: Foot, friction: Any, xp: Any = jnp) -> Any:

@@ -213,6 +213,12 @@ def lower_dynamics(robot: ControlSystem, *, implicit: bool = False) -> Lowered:
     return lower(f, *map(np.zeros, sizes), differentiate=2)
 
 
+def lower_residual(robot: ControlSystem) -> Lowered:
+    """Without derivatives, which makes it the cheapest function that identifies the robot."""
+    sizes = 2 * robot.nx + len(robot._z_guess), robot.nu, default_parameters(robot).size
+    return lower(robot._residual, *map(np.zeros, sizes), differentiate=0)
+
+
 def residual_of(robot: ControlSystem) -> Residual:
     lowered = lower_dynamics(robot, implicit=True)
     return Residual(lowered, robot.nx, default_parameters(robot), robot._z_guess)

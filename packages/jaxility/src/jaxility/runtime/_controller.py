@@ -171,6 +171,7 @@ class Controller:
         Here and in each setter, `stages` is an index or a slice into the rows of `plan().x`, or of
         `plan().u` for what concerns the input. `Q` at the last is `Q_terminal`.
         """
+        self._needs_horizon("Q or R; set the parameter reference_weight")
         with self._lock:
             self._apply(calls := self._tuning.weights(Q, R, Q_terminal, R_rate, stages))
             self._tuning.remember(calls)
@@ -184,6 +185,7 @@ class Controller:
         stages: Stages = None,
     ) -> None:
         """Change the weights given of a cost, an objective or a task."""
+        self._needs_horizon(f"costs; set the parameter {name}_weight")
         with self._lock:
             self._apply(calls := self._tuning.cost(name, weight, terminal_weight, stages))
             self._tuning.remember(calls)
@@ -200,6 +202,8 @@ class Controller:
         stages: Stages = None,
     ) -> None:
         """Change those given. An infinity opens a side, and in `x_l1` makes a bound hard."""
+        if x_l1 is not None or x_l2 is not None:
+            self._needs_horizon("soft limits")
         with self._lock:
             self._apply(self._tuning.bounds((x_min, x_max), (u_min, u_max), (x_l1, x_l2), stages))
 
@@ -214,6 +218,8 @@ class Controller:
         stages: Stages = None,
     ) -> None:
         """Change those given. An infinity opens a side, and in `l1` makes the constraint hard."""
+        if l1 is not None or l2 is not None:
+            self._needs_horizon("soft limits")
         with self._lock:
             self._apply(self._tuning.constraint(name, (lower, upper), (l1, l2), stages))
 
@@ -222,6 +228,7 @@ class Controller:
 
         Without `x`, the states are where the inputs lead. Without `u`, those are the reference.
         """
+        self._needs_horizon("plan to start from")
         guess = self._settings.guess(x, u)
         with self._lock:
             self._c.call("set_plan", *guess)
@@ -250,6 +257,7 @@ class Controller:
 
     def gain(self) -> Array:
         """du/dx of the last step, so that `u + gain @ (x_now - x)` can run until the next."""
+        self._needs_horizon("gain; call its step at the higher rate")
         gain = self._empty(self._problem.nu, self._problem.nx)
         with self._lock:
             if self._c.attempt("get_gain", gain) != "ok":
@@ -271,6 +279,7 @@ class Controller:
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array, Array]:
         """The model's next state, and its derivatives by `x` and by `u`."""
+        self._needs_horizon("model to predict with; plan().x[1] is where its own input leads")
         nx, nu = self._problem.nx, self._problem.nu
         following, A, B = self._empty(nx), self._empty(nx, nx), self._empty(nx, nu)
         with self._lock:
@@ -293,6 +302,10 @@ class Controller:
         with self._lock:
             self._c.call("evaluate_policy", narrow(np.concatenate(parts), "float32"), action)
         return action.astype(np.float64)
+
+    def _needs_horizon(self, what: str) -> None:
+        if self._problem.instantaneous:
+            raise JaxilityError(f"{self._problem.template} is instantaneous, and has no {what}")
 
     def _offer(self, action: object, age: object) -> tuple[bytes, int]:
         if self._problem.composition is None:

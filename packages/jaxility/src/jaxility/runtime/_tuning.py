@@ -269,10 +269,18 @@ class Tuning:
                 "fixes at build time which entries are bounded, and which are soft"
             )
 
+    def _check_joints_only(self, pair: Array) -> None:
+        """A floating base's quaternion makes the count of states odd."""
+        nq = (self._problem.nx + 1) // 2
+        if self._problem.nx % 2 and np.isfinite(pair[..., np.r_[:7, nq : nq + 6]]).any():
+            raise JaxilityError(f"{self._problem.template} can limit only the joints, not the base")
+
     def _change(self, given: dict[Key, Given], stages: Stages) -> list[Call]:
         pairs, calls = dict(self._pairs), list[Call]()
         for key in (key for key, pair in given.items() if any(side is not None for side in pair)):
             pairs[key], chosen = self._changed(key, given[key], stages)
+            if key[0] == "state_bounds" and self._problem.instantaneous:
+                self._check_joints_only(pairs[key])
             if Feature.NEW_BOUNDS in self._problem.lacks:
                 self._check_built_for(key, pairs[key])
             whole = np.concatenate([p for other, p in pairs.items() if other[0] == key[0]], axis=2)

@@ -1,5 +1,6 @@
 from ._centroidal import centroidal_mpc as centroidal_mpc
 from ._gait import Gait as Gait
+from ._hierarchical import hierarchical_wbc as hierarchical_wbc
 from ._legged import whole_body_mpc as whole_body_mpc
 from ._templates import (
     WITHOUT_CONTACT as WITHOUT_CONTACT,

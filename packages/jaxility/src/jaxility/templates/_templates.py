@@ -6,6 +6,7 @@ from jaxility._base import JaxilityError, choose, warn
 from jaxility._problem import Problem as Problem
 from jaxility.robot import ArticulatedRobot, CentroidalRobot, Robot
 from jaxility.templates._centroidal import centroidal_mpc
+from jaxility.templates._hierarchical import hierarchical_wbc
 from jaxility.templates._legged import whole_body_mpc
 from jaxility.templates._tracking import lqr, tracking_mpc
 from jaxility.templates._whole_body import wbc
@@ -14,6 +15,7 @@ TEMPLATES: dict[str, Callable[..., Problem]] = {
     "LQR": lqr,
     "TrackingMPC": tracking_mpc,
     "WBC": wbc,
+    "HierarchicalWBC": hierarchical_wbc,
     "CentroidalMPC": centroidal_mpc,
     "WholeBodyMPC": whole_body_mpc,
 }

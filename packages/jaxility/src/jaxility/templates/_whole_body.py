@@ -1,5 +1,6 @@
-from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, fields
 from typing import Any
 
 import jax.numpy as jnp
@@ -22,6 +23,9 @@ class Task:
 
     `kind` is "position" or "orientation" of a `frame`, "com" or "posture". The target is a point in
     the world, a quaternion (w, x, y, z) or the joints' positions; by default, its value at `x_ref`.
+
+    Under HierarchicalWBC a lower `priority` strictly wins, and the task asks for an acceleration of
+    `stiffness` times its error plus `damping` times that error's rate.
     """
 
     kind: str
@@ -29,6 +33,22 @@ class Task:
     _: KW_ONLY
     target: ArrayLike | None = None
     weight: ArrayLike | None = None
+    priority: int = 0
+    stiffness: float | None = None
+    damping: float | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Goal:
+    """A task, checked against a robot."""
+
+    task: Task
+    kind: str
+    frame: str
+    priority: int
+    measure: Callable[[Any], Any]
+    """Its value at a configuration."""
+    target: Array | None
 
 
 class WbcOptions(Options, frozen=True):
@@ -46,16 +66,18 @@ def wbc(robot: Robot, /, **options: Any) -> Problem:
             f"WBC needs links and joints, as from Robot.from_file; {robot.name} has none"
         )
     q = checks.vector("x_ref", given.over(x_ref=rest_state(robot)).x_ref, robot.nx)[: robot.nq]
-    tasks = given.over(tasks={"posture": Task("posture")}).tasks
-    if not isinstance(tasks, Mapping) or not tasks or not all(isinstance(n, str) for n in tasks):
-        raise JaxilityError(f"tasks must map names to jaxility.Task objects; got {tasks!r}")
+    goals = read_tasks(robot, given.over(tasks={"posture": Task("posture")}).tasks, least=1)
+    gains = (gain for goal in goals.values() for gain in (goal.task.stiffness, goal.task.damping))
+    if len({goal.priority for goal in goals.values()}) > 1 or any(g is not None for g in gains):
+        raise JaxilityError(
+            "WBC weighs its tasks over a horizon, so they have no priority, stiffness or damping. "
+            "For those, use the template HierarchicalWBC."
+        )
 
     costs, targets, followers = {}, {}, dict[str, Follower]()
-    for name, task in tasks.items():
-        try:
-            costs[name], targets[name], follower = _cost(robot, name, _as_task(task), q)
-        except JaxilityError as error:
-            raise JaxilityError(f"task {name!r}: {error}") from None
+    for name, goal in goals.items():
+        with about_task(name):
+            costs[name], targets[name], follower = _cost(robot, name, goal, q)
         followers |= {name: follower} if follower else {}
 
     # Weighing efforts by the accelerations that they cause suits a heavy arm and a light one alike.
@@ -74,41 +96,63 @@ def wbc(robot: Robot, /, **options: Any) -> Problem:
     return tracking(robot, "WBC", given, feedforward, followers)
 
 
-def _as_task(task: object) -> Task:
-    if isinstance(task, Task):
-        return task
-    fields = choose_keys("key", task, ("kind", "frame", "target", "weight"))
-    return Task(fields.pop("kind", None), **fields)
+def read_tasks(robot: ArticulatedRobot, tasks: object, least: int = 0) -> dict[str, Goal]:
+    if (
+        not isinstance(tasks, Mapping)
+        or len(tasks) < least
+        or not all(isinstance(n, str) for n in tasks)
+    ):
+        raise JaxilityError(f"tasks must map names to jaxility.Task objects; got {tasks!r}")
+    goals = {}
+    for name, task in tasks.items():
+        with about_task(name):
+            goals[name] = _goal(robot, task if isinstance(task, Task) else _from_table(task))
+    return goals
 
 
-def _cost(
-    robot: ArticulatedRobot, name: str, task: Task, q: Array
-) -> tuple[Cost, Array, Follower | None]:
-    kind, frame = choose("kind", task.kind, _WEIGHTS), task.frame or ""
+@contextlib.contextmanager
+def about_task(name: str) -> Iterator[None]:
+    try:
+        yield
+    except JaxilityError as error:
+        raise JaxilityError(f"task {name!r}: {error}") from None
+
+
+def _from_table(table: object) -> Task:
+    given = choose_keys("key", table, [field.name for field in fields(Task)])
+    return Task(given.pop("kind", None), **given)
+
+
+def _goal(robot: ArticulatedRobot, task: Task) -> Goal:
+    kind, frame, target = choose("kind", task.kind, _WEIGHTS), task.frame or "", None
     if (kind in ("position", "orientation")) != (task.frame is not None):
         raise JaxilityError(f"a {kind} task {'takes no' if frame else 'needs a'} frame")
+    if task.frame is not None:
+        robot._frame(task.frame)
     measures: dict[str, Callable[[Any], Any]] = {
         "position": lambda q: robot.frame_pose(q, frame).position,
         "orientation": lambda q: robot.frame_pose(q, frame).quaternion,
         "com": robot.centre_of_mass,
         "posture": lambda q: q[robot.nq - len(robot.joint_names) :],
     }
-    measure = measures[kind]
-    if task.target is None:
-        target = robot._exactly(measure, q)
-    else:
+    if task.target is not None:
         size = {"orientation": 4, "posture": len(robot.joint_names)}.get(kind, 3)
         target = checks.vector("target", task.target, size)
-    checks.attitudes("target", target, [0] if kind == "orientation" else [])
-    if frame:
-        robot._frame(frame)
+        checks.attitudes("target", target, [0] if kind == "orientation" else [])
+    priority = checks.integer("priority", task.priority, -(10**6), 10**6)
+    return Goal(task, kind, frame, priority, measures[kind], target)
 
+
+def _cost(
+    robot: ArticulatedRobot, name: str, goal: Goal, q: Array
+) -> tuple[Cost, Array, Follower | None]:
     def residual(x: Any, u: Any, params: Any) -> Any:
-        value = measure(x[: robot.nq])
-        return (
-            attitude_error(value, params[name]) if kind == "orientation" else value - params[name]
-        )
+        value, turns = goal.measure(x[: robot.nq]), goal.kind == "orientation"
+        return attitude_error(value, params[name]) if turns else value - params[name]
 
-    weight = _WEIGHTS[kind] if task.weight is None else task.weight
-    follower = (lambda x: measure(x[: robot.nq])) if task.target is None else None
-    return ThroughoutCost(residual, weight), target, follower
+    cost = ThroughoutCost(
+        residual, _WEIGHTS[goal.kind] if goal.task.weight is None else goal.task.weight
+    )
+    if goal.target is not None:
+        return cost, goal.target, None
+    return cost, robot._exactly(goal.measure, q), lambda x: goal.measure(x[: robot.nq])

@@ -3,6 +3,7 @@ from jaxility._problem import Problem
 from jaxility.backends._backend import Backend
 from jaxility.backends._features import Feature
 from jaxility.backends.native._generate import generate
+from jaxility.backends.native._hierarchy import generate_hierarchy
 from jaxility.backends.native._sensitivity import sensitivity_library
 from jaxility.targets import Target
 
@@ -12,7 +13,7 @@ class Native(Backend):
     features = frozenset(Feature) - {Feature.TUNING}
 
     def generate(self, problem: Problem, precision: str, target: Target) -> Implementation:
-        return generate(problem, precision, target)
+        return (generate_hierarchy if problem.hierarchy else generate)(problem, precision, target)
 
     def sensitivity_library(self, problem: Problem) -> bytes:
         return sensitivity_library(problem)

@@ -201,6 +201,8 @@ def _why_no_derivative(manifest: Manifest, problem: Problem | None) -> str | Non
             "Use `as_jax` of the Artifact that `build` returns: the same arguments give the same "
             "binary."
         )
+    if problem.hierarchy:
+        return f"{problem.template} has no derivative; compare settings with `jaxility.campaign`"
     if problem.method.shifts:
         return (
             "a plan that moves on with a schedule of contacts, as WholeBodyMPC's and a gait's do, "

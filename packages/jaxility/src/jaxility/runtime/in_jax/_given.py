@@ -57,8 +57,11 @@ def read_settings(manifest: Manifest, settings: Mapping[str, Any]) -> Given:
         if not isinstance(given[name], Mapping):
             raise JaxilityError(f"{name} must map names to values; got {given[name]!r}")
     problem = manifest.problem
+    weights = dict(_weights(problem, given))
+    if weights and problem.instantaneous:
+        raise JaxilityError(f"{problem.template}'s weights are parameters, as reference_weight is")
     return {
-        **dict(_weights(problem, given)),
+        **weights,
         **dict(_limits(problem, given)),
         **dict(_references(manifest, given)),
         **dict(_parameters(problem, given["params"])),

@@ -306,7 +306,7 @@ int ctl_get_gain(ctl_workspace *workspace, ctl_real *K) {
 
 int ctl_predict(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u, ctl_real *next,
                 ctl_real *A, ctl_real *B) {
-    if (!front_of(workspace) || !x || !u || !next || !A != !B) {
+    if (INSTANTANEOUS || !front_of(workspace) || !x || !u || !next || !A != !B) {
         return refusal(workspace);
     }
     ctl_solver_predict(workspace, x, u, next, A, B);
@@ -315,7 +315,7 @@ int ctl_predict(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u, 
 
 int ctl_evaluate(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u, ctl_real *values,
                  ctl_real *jacobian) {
-    if (!front_of(workspace) || !x || !u || !values) {
+    if (INSTANTANEOUS || !front_of(workspace) || !x || !u || !values) {
         return refusal(workspace);
     }
     ctl_solver_evaluate(workspace, x, u, values, jacobian);

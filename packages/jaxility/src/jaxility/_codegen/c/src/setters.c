@@ -282,7 +282,7 @@ static int follow_weights(ctl_workspace *workspace) {
 }
 
 static bool has_weights_at(const ctl_workspace *workspace, int stage) {
-    return front_of(workspace) && stage >= CTL_ALL_STAGES && stage <= CTL_HORIZON;
+    return !INSTANTANEOUS && front_of(workspace) && stage >= CTL_ALL_STAGES && stage <= CTL_HORIZON;
 }
 
 static int set_weights(ctl_workspace *workspace, int stage, const ctl_real *Q, const ctl_real *R,
@@ -395,7 +395,8 @@ int ctl_set_constraint_bounds_at(ctl_workspace *workspace, int stage, const ctl_
 /* The solver's start and its end --------------------------------------------------------------- */
 
 int ctl_set_plan(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u) {
-    if (!front_of(workspace) || !(x || u) || (x && !all_finite(x, (CTL_HORIZON + 1) * CTL_NX)) ||
+    if (INSTANTANEOUS || !front_of(workspace) || !(x || u) ||
+        (x && !all_finite(x, (CTL_HORIZON + 1) * CTL_NX)) ||
         (u && !all_finite(u, CTL_HORIZON * CTL_NU))) {
         return refusal(workspace);
     }
