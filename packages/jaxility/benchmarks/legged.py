@@ -8,7 +8,7 @@ With --counts, which needs Valgrind and QEMU, it also counts our instructions, h
 import argparse
 import tempfile
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import counts
@@ -20,7 +20,7 @@ import jaxility
 from jaxility import Robot, Scenario, Sole
 
 FILES = Path(cr.__file__).parents[4] / "share/example-robot-data/robots"
-STEPS, DT, FRICTION = 150, 0.02, 0.7
+STEPS, COUNTED, DT, FRICTION = 150, 30, 0.02, 0.7
 
 
 @dataclass(frozen=True)
@@ -164,8 +164,10 @@ def race(walk: Walk, with_counts: bool, out: str) -> dict[str, str]:
         "workspace, bytes": ours[0].workspace_bytes,
     }
     if with_counts:
-        pi = jaxility.benchmark(walk.build(out, "pi5", iterations=1), walk.scenario, timeout=600)
-        found = *counts.instructions(artifact, run), pi.median_instructions, pi.worst_instructions
+        short = replace(walk.scenario, steps=COUNTED)
+        here = counts.instructions(artifact, jaxility.simulate(artifact, short))
+        pi = jaxility.benchmark(walk.build(out, "pi5", iterations=1), short, timeout=600)
+        found = *here, pi.median_instructions, pi.worst_instructions
         names = "here, median", "here, worst", "Pi 5, median", "Pi 5, worst"
         figures |= {f"instructions {name}": n for name, n in zip(names, found, strict=True)}
     cells = {name: f"{figure:,.0f}" for name, figure in figures.items()}
