@@ -18,6 +18,8 @@ import pinocchio as pin
 
 import jaxility
 from jaxility import Robot, Scenario, Sole
+from jaxility._loops import measure
+from jaxility._loops._connection import Station
 
 FILES = Path(cr.__file__).parents[4] / "share/example-robot-data/robots"
 STEPS, COUNTED, DT, FRICTION = 150, 30, 0.02, 0.7
@@ -146,7 +148,7 @@ def race(walk: Walk, with_counts: bool, out: str) -> dict[str, str]:
     for k, x in enumerate(run.x[:-1]):
         controller.step(x, params=walk.scenario.params)
         if k >= STEPS - 25 and k % 5 == 0:  # the two sides take turns, so that they meet one load
-            ours.append(jaxility.benchmark(artifact, walk.scenario, repeats=3, timeout=600))
+            ours.append(measure(artifact, run, Station("here", timeout=600), repeats=3))
             for kind, found in theirs.items():
                 found.append(rival.iteration(controller, kind))
     times = {kind.__name__: np.median(found, axis=0)[0] for kind, found in theirs.items()}
@@ -154,6 +156,7 @@ def race(walk: Walk, with_counts: bool, out: str) -> dict[str, str]:
     checked = jaxility.benchmark(walk.build(out), walk.scenario, repeats=5, timeout=600)
     figures = {
         "stages": artifact.manifest.problem.horizon,
+        "steps that are not ok": len(run.status) - run.status.count("ok"),
         "one iteration, median µs": median,
         "one iteration, worst µs": worst,
         "feedback, median µs": min(b.feedback_median_us for b in ours),
