@@ -164,3 +164,14 @@ def test_the_command_on_two_processes_and_on_one(tmp_path, monkeypatch, capsys):
             each.kill()
     del alone["error"]
     assert answers == [alone | {"ok": True}] * 2
+
+
+def test_a_constant_seed_still_gives_each_run_its_own_noise(built):
+    noisy = lambda key: Scenario(np.zeros(4), 5, noise=1e-4, seed=1)
+    assert len(set(campaign(built(template="LQR"), noisy, runs=8).cost)) == 8
+
+
+@pytest.mark.filterwarnings("ignore:the campaign runs in Python")
+def test_a_test_of_failure_must_say_true_or_false(built):
+    with pytest.raises(JaxilityError, match="true or false"):
+        campaign(built(template="LQR"), sample, runs=2, failed=lambda x, u: x[0] - 100)

@@ -1,5 +1,7 @@
 """`as_jax` against a `Controller`, bit for bit."""
 
+import copy
+import pickle
 import subprocess
 import sys
 
@@ -89,6 +91,42 @@ def test_a_bad_traced_setting_fails_its_member_alone(built):
         assert [mpc.statuses[n] for n in steps.status] == ["ok", "bad_argument", "ok"]
         assert steps.u[0] == steps.u[2] == built().load().step(STARTS[0]).u
         assert np.isnan(steps.u[1])
+
+
+COUPLED = 1.9 * np.eye(4) - 0.9  # each pair of variables is definite
+
+
+@pytest.mark.parametrize(
+    ("name", "bad", "good"),
+    [("R", -1.0, 0.1), ("u_max", np.nan, 5.0), ("Q", COUPLED, np.ones((4, 4)))],
+    ids=["R", "u_max", "Q"],
+)
+def test_a_refused_setting_stays_so_until_it_is_given_again(built, name, bad, good):
+    mpc, controller = built().as_jax(), built().load()
+
+    @jax.jit
+    def steps(bad, good):
+        first, state = mpc.step(mpc.init(u_min=-1.0, **{name: bad}), STARTS[0])
+        second, state = mpc.step(state, STARTS[0], x_ref=np.zeros(4))
+        return first.status, second.status, mpc.step(state, STARTS[0], **{name: good})[0]
+
+    *refused, mended = steps(bad, good)
+    assert [mpc.statuses[n] for n in refused] == ["bad_argument"] * 2
+    controller.set_bounds(u_min=-1)
+    (controller.set_bounds if name == "u_max" else controller.set_weights)(**{name: good})
+    np.testing.assert_array_equal(mended.u, controller.step(STARTS[0]).u)
+
+
+def test_init_checks_a_limit_against_the_builds_other_side(built):
+    with pytest.raises(JaxilityError, match="u_min"):
+        built().as_jax().init(u_min=81)
+
+
+def test_it_is_copied_but_not_pickled(built):
+    mpc = built().as_jax()
+    assert copy.deepcopy(mpc) is mpc
+    with pytest.raises(JaxilityError, match="Pickle the Controller"):
+        pickle.dumps(mpc)
 
 
 @pytest.mark.slow

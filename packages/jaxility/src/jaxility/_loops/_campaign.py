@@ -53,7 +53,7 @@ def campaign(
     )
     if not callable(failed or callable):
         raise JaxilityError(f"failed must be a function of x and u; got {failed!r}")
-    draw = Draw(artifact, sample, seed)
+    draw, failed = Draw(artifact, sample, seed), failed and _truthful(failed)
     # Scopes that end on several threads would leave each other's warning filters behind.
     with warnings.catch_warnings():
         size, work = _worker(artifact, draw, failed)
@@ -92,8 +92,8 @@ class Draw:
         key, of_noise = jax.random.split(jax.random.fold_in(root, run))
         if not isinstance(scenario := self._sample(key), Scenario):
             raise JaxilityError(f"sample must return a jaxility.Scenario; got {scenario!r}")
-        if scenario.seed is not None:
-            return scenario
+        if scenario.seed is not None:  # mixed in, or a constant would give all runs one noise
+            of_noise = jax.random.fold_in(of_noise, jax.numpy.asarray(scenario.seed, "uint32"))
         seed: Any = jax.random.bits(of_noise, dtype="uint32")
         return dataclasses.replace(scenario, seed=seed)
 
@@ -110,6 +110,15 @@ class Draw:
                 return np.asarray(given(x, u))
 
         return dataclasses.replace(scenario, plant=plant)
+
+
+def _truthful(failed: Callable[[Any, Any], Any]) -> Failed:
+    def checked(x: Any, u: Any) -> Any:
+        if (answer := jax.numpy.asarray(failed(x, u))).dtype != bool:
+            raise JaxilityError(f"failed must return true or false; got {answer.dtype}")
+        return answer
+
+    return checked
 
 
 def _worker(artifact: Artifact, draw: Draw, failed: Failed) -> tuple[int, Worker]:

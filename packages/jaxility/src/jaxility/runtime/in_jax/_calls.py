@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from itertools import accumulate
+from itertools import accumulate, product
 from typing import Any
 
 import jax
@@ -65,7 +65,11 @@ class Calls:
             name: (At.workspace(start), len(table), int(table.shape[1]))
             for (name, table), start in zip(tables.items(), starts, strict=False)
         }
-        padding = bytes(ALIGNMENT + -starts[-1] % ALIGNMENT)  # which ends with the handler's flag
+        keys = [("action", 0), ("x_ref", 0), ("u_ref", 0), *(("limits", n) for n in range(3))]
+        keys += [("parameter", number) for number in range(len(problem.parameters))]
+        keys += product(("weight", "terminal"), range(2 + len(problem.costs)))
+        self._settings = {key: number for number, key in enumerate(keys)}
+        padding = bytes(len(keys) + -(starts[-1] + len(keys)) % ALIGNMENT)  # the handler's flags
         self.workspace: NDArray[np.uint32] = np.frombuffer(b"".join([*parts, padding]), np.uint32)
 
     def operands(self, given: Given) -> list[jax.Array]:
@@ -103,6 +107,7 @@ class Calls:
             [(self.workspace.size, "uint32"), *results],
             precision=self._problem.precision,
             workspace_size=self.workspace.nbytes,
+            settings=len(self._settings),
             threaded=threaded,
         )
 
@@ -127,42 +132,47 @@ class Calls:
             key: (At.buffer(index), len(value), value.size // len(value) * self._real)
             for index, (key, value) in enumerate(given.items(), first)
         }
-        yield from self._weights(operands)
         yield from self._limits(operands)
-        for (kind, number), (at, rows, size) in operands.items():
-            if kind in ("x_ref", "u_ref"):
-                name = "set_state" if kind == "x_ref" else "set_input"
-                if rows > 1 and self._c.version >= 2:
-                    yield self._call(f"{name}_preview", at)
-                    continue
-                for k in range(rows):
-                    stage = k if rows > 1 else ALL_STAGES
-                    yield self._call(f"{name}_reference", stage, at.after(k * size))
-            elif kind == "parameter" and self._c.version >= 2:
-                setter = ("set_parameter_preview",) if rows > 1 else ("set_parameter", ALL_STAGES)
-                yield self._call(*setter, self._offsets[number], at)
-            elif kind == "parameter":
-                yield from self._keep(kind, self._offsets[number], at, rows, size)
-                for k in range(self._problem.horizon + 1):
-                    yield self._call("set_parameters", k, self._kept(kind, k, 0))
-            elif kind == "action":
-                yield self._call("set_action", at, age)
+        for key in sorted(operands, key=lambda key: key[0] not in ("weight", "terminal")):
+            if key[0] not in ("lower", "upper"):
+                for call in self._setter(key, *operands[key], age):
+                    yield call._replace(setting=self._settings[key])
 
-    def _weights(self, operands: Operands) -> Iterator[Call]:
-        for (kind, block), (at, rows, size) in operands.items():
-            if kind not in ("weight", "terminal"):
-                continue
+    def _setter(self, key: Key, at: At, rows: int, size: int, age: int) -> Iterator[Call]:
+        kind, number = key
+        if kind in ("weight", "terminal"):
+            yield from self._weight(key, at, rows, size)
+        elif kind in ("x_ref", "u_ref"):
+            name = "set_state" if kind == "x_ref" else "set_input"
+            if rows > 1 and self._c.version >= 2:
+                yield self._call(f"{name}_preview", at)
+                return
+            for k in range(rows):
+                stage = k if rows > 1 else ALL_STAGES
+                yield self._call(f"{name}_reference", stage, at.after(k * size))
+        elif kind == "parameter" and self._c.version >= 2:
+            setter = ("set_parameter_preview",) if rows > 1 else ("set_parameter", ALL_STAGES)
+            yield self._call(*setter, self._offsets[number], at)
+        elif kind == "parameter":
+            yield from self._keep(kind, self._offsets[number], at, rows, size)
+            for k in range(self._problem.horizon + 1):
+                yield self._call("set_parameters", k, self._kept(kind, k, 0))
+        else:
+            yield self._call("set_action", at, age)
 
-            def arguments(W: At | None, block: int = block) -> tuple[Argument, ...]:
-                return (block - 2, W) if block > 1 else (None, W) if block else (W, None)
+    def _weight(self, key: Key, at: At, rows: int, size: int) -> Iterator[Call]:
+        kind, block = key
 
-            name = "set_cost_weights" if block > 1 else "set_weights"
-            if kind == "terminal" and not (block > 1 and self._problem.costs[block - 2].objective):
-                yield self._call(name, *arguments(None), at)
-                continue
-            yield self._call(name, *arguments(at.after((rows - 1) * size)), None)
-            for k in range(rows - 1):
-                yield self._call(f"{name}_at", k, *arguments(at.after(k * size)))
+        def arguments(W: At | None) -> tuple[Argument, ...]:
+            return (block - 2, W) if block > 1 else (None, W) if block else (W, None)
+
+        name = "set_cost_weights" if block > 1 else "set_weights"
+        if kind == "terminal" and not (block > 1 and self._problem.costs[block - 2].objective):
+            yield self._call(name, *arguments(None), at)
+            return
+        yield self._call(name, *arguments(at.after((rows - 1) * size)), None)
+        for k in range(rows - 1):
+            yield self._call(f"{name}_at", k, *arguments(at.after(k * size)))
 
     def _limits(self, operands: Operands) -> Iterator[Call]:
         nx, nu, changed = self._problem.nx, self._problem.nu, set()
@@ -170,14 +180,13 @@ class Calls:
             if kind in ("lower", "upper"):
                 yield from self._keep(kind, start, *operand)
                 changed.add(min(start, nx + nu))
-        for name, start in (("state", 0), ("input", nx), ("constraint", nx + nu)):
-            stages = self._problem.horizon + (name != "input") if self._problem.by_stage else 1
+        for n, (name, start) in enumerate((("state", 0), ("input", nx), ("constraint", nx + nu))):
+            by_stage = self._problem.by_stage
+            stages = self._problem.horizon + (name != "input") if by_stage else 1
             for k in range(stages if start in changed else 0):
+                setter = (f"set_{name}_bounds_at", k) if by_stage else (f"set_{name}_bounds",)
                 sides = self._kept("lower", k, start), self._kept("upper", k, start)
-                if self._problem.by_stage:
-                    yield self._call(f"set_{name}_bounds_at", k, *sides)
-                else:
-                    yield self._call(f"set_{name}_bounds", *sides)
+                yield self._call(*setter, *sides)._replace(setting=self._settings["limits", n])
 
     def _kept(self, table: str, stage: int, column: int) -> At:
         start, _, width = self._tables[table]

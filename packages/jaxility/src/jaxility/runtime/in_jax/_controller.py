@@ -1,4 +1,3 @@
-import copy
 import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -74,6 +73,7 @@ class JaxController:
     ) -> None:
         """`c` has just been reset, and holds what `told` remembers."""
         self.manifest, self._calls, self._threaded = manifest, Calls(c, manifest, *told), True
+        self._limits = told[1].present_limits()[:2]
         self._refusal = _why_no_derivative(manifest, problem)
         self._problem = None if self._refusal else problem
         self._held = self._problem and held_by(manifest.problem, *told)
@@ -82,9 +82,20 @@ class JaxController:
     def __repr__(self) -> str:
         return f"<JaxController {self.manifest.robot.name!r}: {self.manifest.problem.template}>"
 
+    def __deepcopy__(self, _: object = None) -> "JaxController":
+        return self  # it holds nothing that changes
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> Any:
+        raise JaxilityError(
+            "a JaxController calls code in this process, so it cannot be pickled. Pickle the "
+            "Controller, and call its `as_jax` on the other side."
+        )
+
     def init(self, **settings: Any) -> JaxState:
         """The state before a first step. It takes the settings that `step` does."""
-        given = self._admitted(read_settings(self.manifest, settings))
+        given = self._admitted(read_settings(self.manifest, settings, self._limits))
         workspace, held = jax.tree.map(jnp.asarray, (self._calls.workspace, self._held))
         if given:
             operands = [workspace, *self._calls.operands(given)]
@@ -127,8 +138,8 @@ class JaxController:
 
     def _on_one_thread(self) -> "JaxController":
         """For a caller that keeps the cores busy itself."""
-        alone = copy.copy(self)
-        alone._threaded = False
+        alone = object.__new__(JaxController)
+        vars(alone).update(vars(self), _threaded=False)
         return alone
 
     def _admitted[T](self, arguments: T) -> T:

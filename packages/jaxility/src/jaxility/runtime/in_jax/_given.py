@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxility._base import JaxilityError, checks, unknown
+from jaxility._base import Array, JaxilityError, checks, unknown
 from jaxility._problem import RATE_COST
 from jaxility.manifest import Manifest, ProblemRecord
 from jaxility.runtime._settings import refuse_the_gaits_own
@@ -48,7 +48,10 @@ def vector(what: str, value: object, size: int) -> jax.Array:
     return array.reshape(size)
 
 
-def read_settings(manifest: Manifest, settings: Mapping[str, Any]) -> Given:
+def read_settings(
+    manifest: Manifest, settings: Mapping[str, Any], limits: tuple[Array, Array] | None = None
+) -> Given:
+    """`limits` are the present ones, where they are known."""
     for name in settings.keys() - {*_PLAIN, *_BY_NAME}:
         raise unknown("setting", name, (*_PLAIN, *_BY_NAME))
     given: dict[str, Any] = dict.fromkeys(_PLAIN) | {name: {} for name in _BY_NAME}
@@ -62,7 +65,7 @@ def read_settings(manifest: Manifest, settings: Mapping[str, Any]) -> Given:
         raise JaxilityError(f"{problem.template}'s weights are parameters, as reference_weight is")
     return {
         **weights,
-        **dict(_limits(problem, given)),
+        **dict(_limits(problem, given, limits)),
         **dict(_references(manifest, given)),
         **dict(_parameters(problem, given["params"])),
     }
@@ -118,9 +121,11 @@ def _weights(problem: ProblemRecord, given: dict[str, Any]) -> Iterator[tuple[Ke
         W = reals(what, value)
         if not is_traced(value):
             checks.weights(what, value, size, stages, definite=definite)
-        W = W * jnp.eye(size, dtype=W.dtype) if W.shape in ((), (size,)) else W
+        diagonal = W.shape in ((), (size,))
+        W = W * jnp.eye(size, dtype=W.dtype) if diagonal else W
         rows = _by_stage(problem, what, _rows(what, W, (size, size), stages))
-        return (rows + rows.mT) / 2
+        rows = (rows + rows.mT) / 2
+        return rows if diagonal or not is_traced(value) else rows + _nan_unless(rows, definite)
 
     N, running = problem.horizon, dict(given["weights"])
     if given["Q"] is not None:
@@ -151,7 +156,20 @@ def _weights(problem: ProblemRecord, given: dict[str, Any]) -> Iterator[tuple[Ke
         yield ("terminal", 2 + number), matrices(what, value, len(cost.weight), 1)
 
 
-def _limits(problem: ProblemRecord, given: dict[str, Any]) -> Iterator[tuple[Key, jax.Array]]:
+def _nan_unless(rows: jax.Array, definite: bool) -> jax.Array:
+    """Zero, if they are definite or semidefinite. C checks only pairs, but refuses a NaN."""
+    rows = jax.lax.stop_gradient(rows)
+    roots = jnp.sqrt(jnp.diagonal(rows, axis1=1, axis2=2))
+    roots = jnp.where(roots == 0, 1, roots)
+    slack = 0 if definite else 1e-6 + len(roots[0]) * jnp.finfo(rows.dtype).eps
+    scaled = rows / roots[:, None] / roots[..., None]
+    factor = jnp.linalg.cholesky(scaled + slack * jnp.eye(len(roots[0]), dtype=rows.dtype))
+    return jnp.where(jnp.isfinite(factor).all(), 0, jnp.nan).astype(rows.dtype)
+
+
+def _limits(
+    problem: ProblemRecord, given: dict[str, Any], present: tuple[Array, Array] | None
+) -> Iterator[tuple[Key, jax.Array]]:
     for name in (*given["lower"], *given["upper"]):
         _number("constraint", name, problem.constraints)
     pairs = [((f"{z}_min", f"{z}_max"), (given[f"{z}_min"], given[f"{z}_max"])) for z in "xu"]
@@ -163,6 +181,12 @@ def _limits(problem: ProblemRecord, given: dict[str, Any]) -> Iterator[tuple[Key
         stages = problem.horizon + (start != problem.nx)
         lower, upper = (None if is_traced(side) else side for side in sides)
         if lower is not None or upper is not None:
+            if present:
+                kept = (table[:stages, start : start + size] for table in present)
+                lower, upper = (
+                    own if side is not None else rows if len(rows) == stages else rows[0]
+                    for side, own, rows in zip(sides, (lower, upper), kept, strict=True)
+                )
             checks.boxes(names, lower, upper, size, stages)
         for kind, what, side in zip(("lower", "upper"), names, sides, strict=True):
             if side is not None:

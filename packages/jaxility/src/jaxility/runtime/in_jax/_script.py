@@ -58,6 +58,8 @@ class Call(NamedTuple):
     name: str
     address: int
     arguments: tuple[Argument, ...]
+    setting: int = 0
+    """Which one a setter is for. Once refused, it stays so until it is given again."""
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,14 @@ def script(
     *,
     precision: str,
     workspace_size: int,
+    settings: int = 1,
     start: int = 0,
     keeps_zero: bool = False,
     threaded: bool = True,
 ) -> Script:
     """`library` is a digest of the code that is called. The keywords are the C struct's fields."""
-    sizes, flags = (np.dtype(precision).itemsize, workspace_size), (keeps_zero, threaded)
-    named = [(call.role, call.name, call.arguments) for call in calls]
+    sizes, flags = (np.dtype(precision).itemsize, workspace_size, settings), (keeps_zero, threaded)
+    named = [(call.role, call.name, call.arguments, call.setting) for call in calls]
     key = int.from_bytes(digest(library, named, sizes, flags)[:8], signed=True)
     with _lock:
         if key not in _added:
@@ -107,7 +110,7 @@ def address_of(function: object) -> int:
 def _words(call: Call) -> list[int]:
     padded = (*call.arguments, *[None] * (_ARGUMENTS - len(call.arguments)))
     pairs = (each if isinstance(each, At) else (0, each or 0) for each in padded)
-    return [call.address, call.role, *(word for pair in pairs for word in pair)]
+    return [call.address, call.role, call.setting, *(word for pair in pairs for word in pair)]
 
 
 @functools.cache

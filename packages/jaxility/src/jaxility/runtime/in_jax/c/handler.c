@@ -23,7 +23,7 @@
 
 /* An argument is an offset from one of these: nothing, the workspace, the operands, the results. */
 enum { FROM_ZERO, FROM_WORKSPACE, FROM_BUFFERS };
-/* After a setter has refused, only other setters are called. */
+/* While a setting stands refused, only setters are called. */
 enum { SETTER, STEP, GETTER };
 
 /* Numbers and pointers travel in the same registers, on every machine that we run on. */
@@ -31,16 +31,16 @@ typedef int function(void *workspace, intptr_t, intptr_t, intptr_t, intptr_t, in
 
 typedef struct {
     function *function;
-    int64_t role;
+    int64_t role, setting;
     struct {
         int64_t base, offset;
     } arguments[ARGUMENTS];
 } call;
 
 typedef struct {
-    int64_t key, real_size, workspace_size;
+    int64_t key, real_size, workspace_size, settings;
     /* With one, the workspace is the handler's own, and this prepares it. With none it is the first
-     * operand and the first result, and its last int says that a refusal is still to report. */
+     * operand and the first result, and ends with whether each setting stands refused. */
     void (*start)(void *workspace);
     int64_t keeps_zero; /* whether the results are zero if the last operand is, whatever the rest */
     int64_t threaded, count;
@@ -124,13 +124,16 @@ static char *part_of(const XLA_FFI_Buffer *b, const XLA_FFI_Buffer *batch, int64
 }
 
 /* False if any call refused. A step's status goes first in the last buffer. */
-static bool make_calls(const script *s, char **bases, int *refused, int *status) {
+static bool make_calls(const script *s, char **bases, bool *refused, int *status) {
+    const call *const end = s->calls + s->count;
+    for (const call *c = s->calls; c < end && c->role == SETTER; ++c) {
+        refused[c->setting] = false;
+    }
     bool clean = true;
-    for (const call *c = s->calls; c < s->calls + s->count; ++c) {
-        if (c->role != SETTER && *refused) {
+    for (const call *c = s->calls; c < end; ++c) {
+        if (c->role != SETTER && memchr(refused, true, (size_t)s->settings)) {
             if (c->role == STEP) {
                 *status = BAD_ARGUMENT;
-                *refused = false;
             }
             return false;
         }
@@ -139,7 +142,7 @@ static bool make_calls(const script *s, char **bases, int *refused, int *status)
             a[i] = (intptr_t)bases[c->arguments[i].base] + c->arguments[i].offset;
         }
         const int answer = c->function(bases[FROM_WORKSPACE], a[0], a[1], a[2], a[3], a[4]);
-        *refused |= c->role == SETTER && answer;
+        refused[c->setting] |= c->role == SETTER && answer;
         clean &= !answer;
         if (c->role == STEP) {
             *status = answer;
@@ -185,13 +188,14 @@ static void run_member(const job *j, int64_t member, char *room, char *own) {
     }
 
     char *workspace = own ? own : parts[first_result];
-    int refused = false, *status = (int *)buffers[j->count - 1];
+    bool refused = false;
+    int *status = (int *)buffers[j->count - 1];
     bases[FROM_ZERO] = NULL, bases[FROM_WORKSPACE] = workspace;
     if (!s->start) {
         if (workspace != parts[0]) {
             memcpy(workspace, parts[0], (size_t)s->workspace_size);
         }
-        make_calls(s, bases, (int *)(workspace + s->workspace_size) - 1, status);
+        make_calls(s, bases, (bool *)workspace + s->workspace_size - s->settings, status);
         if (own) {
             memcpy(parts[first_result], own, (size_t)s->workspace_size);
         }
