@@ -30,7 +30,7 @@ def least_squares(A, b, C, lower, upper):
 
 
 def acceleration_limits(problem, x):
-    h, n, rate = problem.hierarchy, len(problem.hierarchy.braking), problem.hierarchy.limit_rate
+    h, n, rate = problem.hierarchy, len(problem.hierarchy.braking), problem.hierarchy.limit_rates
     joints = np.r_[problem.nx - h.accelerations - n : problem.nx - h.accelerations]
     q, v = x[joints], x[-n:]
 
@@ -114,4 +114,7 @@ def cascade(problem, x, params):
             return None, feasible
         reluctance += guard(z, N, level, h.least_damping + damping) * (damping > 0)
         N = hold(N, level)
-    return (A @ z + c)[count : count + nu] * h.effort_units, feasible
+    level, joints, lead, width = h.friction
+    dry = level * np.tanh((x[-nv:][joints] + lead * (z * units)[joints]) / width)
+    u = (A @ z + c)[count : count + nu] * h.effort_units + dry
+    return np.clip(u, problem.u_min, problem.u_max), feasible

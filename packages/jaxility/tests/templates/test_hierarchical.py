@@ -218,6 +218,29 @@ def test_a_target_out_of_reach_leaves_a_stretched_arm_at_rest(built, tmp_path):
     assert abs(q.sum()) < 1e-3
 
 
+@slow
+def test_a_light_wrist_stays_in_hand_whatever_its_real_damping_and_friction(built, tmp_path):
+    def wrist(damping, friction):
+        (file := tmp_path / "wrist.xml").write_text(f"""
+        <mujoco><compiler angle="radian"/><worldbody><body>
+          <joint range="-3 3" actuatorfrcrange="-50 50"/>
+          <geom type="capsule" fromto="0 0 0 0.6 0 0" size="0.04"/>
+          <body pos="0.6 0 0"><geom size="0.03" mass="0.4"/>
+            <joint axis="1 0 0" range="-3 3" actuatorfrcrange="-20 20" damping="{damping}"
+                   frictionloss="{friction}"/>
+        </body></body></worldbody></mujoco>""")
+        return Robot.from_file(file, dt=DT)
+
+    artifact = built(wrist(2, 1), template=NAME, x_min=[-3] * 4, x_max=[3] * 4)
+    for real in (2, 1), (1.4, 0.7), (3, 1.1):
+        scenario = Scenario(
+            [0, 0, 0, 1], 1500, x_ref=[0, 2, 0, 0], plant=wrist(*real).mujoco_plant()
+        )
+        x = jaxility.simulate(artifact, scenario).x
+        assert np.abs(x[:, 3]).max() < 1.1 * 3 * max(2 / real[0], 1)
+        np.testing.assert_allclose(x[-100:, 1], 2, atol=0.02)
+
+
 def test_an_arm_stops_at_its_limits_when_its_target_is_beyond_them(made):
     arm = robot("arm")
     x = closed_loop(made("arm"), 2000, tip_weight=[0, 0, 0], rest=[5, -1, 0]).x

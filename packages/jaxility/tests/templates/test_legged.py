@@ -172,11 +172,15 @@ def test_a_glitch_of_a_sensor_does_not_trip_it(walker, wild):
 
 
 @slow
-@pytest.mark.parametrize("params", [{"friction": -1}, {"gait": 6}, {"gait": -1}], ids=str)
-def test_an_impossible_parameter_fails_the_step_until_it_is_put_right(walker, params):
+@pytest.mark.parametrize("params", [{"friction": -1}, {"gait": 6}, {"gait": 0.5}], ids=str)
+def test_an_impossible_command_is_refused_and_the_robot_stays_up(walker, params):
     controller, x = walker.load(), at_rest(walker)
-    assert controller.step(x, params=params).status == "diverged"
-    assert controller.step(x, params={"friction": 0.7, "gait": STAND}).status == "ok"
+    with pytest.raises(JaxilityError, match=next(iter(params))):
+        controller.step(x, params=params)
+    np.testing.assert_array_equal(controller.step(x).u, walker.load().step(x).u)
+    inside = walker.as_jax()
+    status = jax.jit(lambda params: inside.step(inside.init(), x, params=params)[0].status)(params)
+    assert inside.statuses[status] == "bad_argument"
 
 
 @slow

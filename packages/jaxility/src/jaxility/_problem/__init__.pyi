@@ -4,7 +4,7 @@ from ._costs import (
     state_error as state_error,
 )
 from ._derivatives import stage_derivatives as stage_derivatives
-from ._hierarchy import Hierarchy as Hierarchy, Rows as Rows
+from ._hierarchy import Friction as Friction, Hierarchy as Hierarchy, Rows as Rows
 from ._in_jax import (
     followers_of as followers_of,
     over_stage as over_stage,

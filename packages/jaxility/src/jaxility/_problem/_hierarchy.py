@@ -29,6 +29,15 @@ class Rows(NamedTuple):
     """Of each level, beyond the least."""
 
 
+class Friction(NamedTuple):
+    """Each input gains `level * tanh((v + lead * a) / width)`, for the `v` and `a` of its joint."""
+
+    levels: Array
+    joints: Array
+    leads: Array
+    width: float
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Hierarchy:
     """Levels of least squares, each solved within what the ones before it leave free."""
@@ -43,8 +52,9 @@ class Hierarchy:
     variable_units: Array
     effort_units: Array
     least_damping: float
-    limit_rate: float
-    """At which a joint closes on a limit."""
+    limit_rates: Array
+    """At which each joint closes on a limit."""
+    friction: Friction
     braking: Array
     """The deceleration that each joint can count on."""
     next_state: Callable[[Any, Any, Any], Any]

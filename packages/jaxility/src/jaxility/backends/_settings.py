@@ -86,6 +86,8 @@ def _gait_layout(problem: Problem, offsets: Mapping[str, int]) -> str:
 #define GAIT_FEET {offsets["feet"]}
 #define GAIT_VELOCITY {offsets["velocity"]}
 #define GAIT_CHOICE {offsets["gait"]}
+#define GAIT_FRICTION {offsets["friction"]}
+#define GAITS {len(problem.walk.gaits)}
 static const int stage_samples[] = {braced(samples)};
 """
 

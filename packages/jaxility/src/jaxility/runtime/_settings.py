@@ -124,6 +124,8 @@ class Settings:
                     f"parameter {name!r} must have shape {shape}, or {(stages, *shape)} for one "
                     f"value per stage; got shape {value.shape}"
                 )
+            if self._problem.gaits:
+                _check_command(name, value, len(self._problem.gaits))
             rows[name] = value.reshape(1 if value.shape == shape else stages, -1)
             if name in self._targets:
                 rows[name] = self._as_given(rows[name], self._targets[name])
@@ -150,6 +152,13 @@ class Settings:
         if (np.isfinite(values) & ~np.isfinite(narrowed)).any():
             raise JaxilityError(f"{what} holds a number too large for {self._problem.precision}")
         return narrowed
+
+
+def _check_command(name: str, value: Array, gaits: int) -> None:
+    if name == "gait" and float(value) not in range(gaits):
+        raise JaxilityError(f"gait must be a whole number from 0 to {gaits - 1}; got {value:g}")
+    if name == "friction" and (value < 0).any():
+        raise JaxilityError(f"friction must not be negative; got {value.min():g}")
 
 
 def refuse_the_gaits_own(parameter: str) -> None:

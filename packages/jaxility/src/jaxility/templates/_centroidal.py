@@ -59,7 +59,7 @@ def centroidal_mpc(robot: Robot, /, **options: Any) -> Problem:
 
     def cones(x: Any, u: Any, params: Any) -> Any:
         forces = u.reshape(-1, 3)
-        slope = usable_friction(params, given) * np.cos(np.pi / sides)  # inside the cone
+        slope = usable_friction(params) * np.cos(np.pi / sides)  # inside the cone
         return while_standing(params, forces[:, :2] @ normals.T - slope * forces[:, 2:])
 
     # The limits are parameters rather than bounds, which a foot in the air would have to meet too.

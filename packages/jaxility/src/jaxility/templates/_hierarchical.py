@@ -11,6 +11,7 @@ from jaxility._problem import (
     ConstraintTerm,
     CostTerm,
     Following,
+    Friction,
     Grid,
     Hierarchy,
     Method,
@@ -285,6 +286,9 @@ def _hierarchy(
     braking = np.full(robot.nv, np.inf)
     braking[robot._driven] = _BRAKING * np.where(strength > 0, strength, np.inf)
 
+    viscous = levels.drag / levels.inertias  # such a joint takes up a speed at once
+    slowness = (1 - viscous) / _frequency(robot, "limit") + viscous * 2 * levels.lead
+
     def next_state(x: Any, u: Any, p: Any) -> Any:
         params = checks.unflatten(p, parameters)
         return legs.next_state(x, u, on_ground(params)) if legs.feet else robot.step(x, u)
@@ -298,7 +302,10 @@ def _hierarchy(
         variable_units=levels.units,
         effort_units=levels.force_units[robot._driven],
         least_damping=_LEAST_DAMPING,
-        limit_rate=_frequency(robot, "limit"),
+        limit_rates=1 / slowness[-joints:],
+        friction=Friction(
+            levels.friction[robot._driven], robot._driven, levels.lead[robot._driven], robot._width
+        ),
         braking=(braking / levels.inertias)[-joints:],
         next_state=next_state,
     )

@@ -34,6 +34,8 @@ from jaxility.templates._walk import (
 
 _LEAST_LOAD = 0.02
 """On a standing foot, as a share of the weight, so that it stays down."""
+_BUDGET = 15, 500
+"""Of SQP and of its QPs. Unchecked, a step in a fall would take thousands of times the usual."""
 
 
 class LeggedOptions(WalkOptions, frozen=True):
@@ -69,13 +71,14 @@ def whole_body_mpc(robot: Robot, /, **options: Any) -> Problem:
     given = given.over(
         horizon=horizon(height, gravity, robot.dt), u_min=robot.u_min, u_max=robot.u_max
     )
+    given = given.over(step_budget=_BUDGET)
     stages = len(given.time_steps or ()) or given.horizon
     lower, upper = checks.boxes(("u_min", "u_max"), given.u_min, given.u_max, robot.nu, stages)
     holding = support(robot, feet, stance, friction, (lower[0], upper[0]))
 
     def cones(x: Any, u: Any, params: Any) -> Any:
         wrenches = jnp.split(params["forces"], np.cumsum([foot.size for foot in feet])[:-1])
-        grip, rows = usable_friction(params, given), []
+        grip, rows = usable_friction(params), []
         for foot, wrench, stands in zip(feet, wrenches, on_ground(params), strict=True):
             own = jnp.append(cone(foot, grip) @ wrench, _LEAST_LOAD * weight - wrench[2])
             rows.append(own - (1 - stands) * weight)  # in the air, its wrench is zero

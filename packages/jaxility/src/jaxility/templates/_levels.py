@@ -1,6 +1,7 @@
 """The rows of a hierarchy, as a JAX function of the state and the parameters."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -58,9 +59,30 @@ class Levels:
         self.names = [[n for n, goal in goals.items() if goal.priority == p] for p in priorities]
         self.names.append([REFERENCE])
 
+        # Cancelled at the measured speed, damping and friction would run a light joint away as soon
+        # as they were a little less than the model's. So they are met at the speed that is asked
+        # for, which is the acceleration's after the time in which the tasks damp it out.
+        driven = np.isin(range(robot.nv), robot._driven)
+        damping, self.friction = (
+            driven * np.pad(robot._tree.each(name), (robot.nv - len(robot.joint_names), 0))
+            for name in ("damping", "friction")
+        )
+        self.lead = 1 / self._quickest(q)
+        self.drag = np.maximum(damping, 0) * self.lead
+
         forces = robot._exactly(self._forces, q)
         self.inertias = np.diag(forces)
         self.force_units = np.abs(forces * self.units).max(axis=1)
+
+    def _quickest(self, q: Array) -> Array:
+        """For each joint, the highest rate at which a task damps it."""
+        rates = np.full(self._robot.nv, self._settling)
+        for name, goal in self._goals.items():
+            moved = np.ones(self._robot.nv, bool)
+            if foot_of(self._legs, goal) is not None:
+                moved = self._robot._exactly(partial(self.jacobian, goal), q).any(axis=0)
+            rates = np.maximum(rates, moved * self._parameters[f"{name}_damping"])
+        return rates
 
     def errors(self, x: Any, x_ref: Any, params: Mapping[str, Any]) -> list[Any]:
         """Of each task, in its units."""
@@ -87,7 +109,8 @@ class Levels:
             parts.append([jnp.pad(entries, ((0, 0), (0, count - entries.shape[1]))), *each])
 
         forces = self._forces(q) * (self.units / self.force_units[:, None])
-        bias = robot.inverse_dynamics(q, v, 0 * v) / self.force_units
+        dry = self.friction * jnp.tanh(v / robot._width)
+        bias = (robot.inverse_dynamics(q, v, 0 * v) - dry) / self.force_units
         undriven = np.setdiff1d(np.arange(robot.nv), robot._driven)
         add(np.eye(count))
         add(forces[robot._driven], bias[robot._driven])
@@ -144,7 +167,8 @@ class Levels:
 
     def _forces(self, q: Any) -> Any:
         """The generalised force by the accelerations and the wrenches."""
-        return jnp.hstack([self._robot.mass_matrix(q), -self._legs.jacobian(q).T])
+        inertia = self._robot.mass_matrix(q) + np.diag(self.drag)
+        return jnp.hstack([inertia, -self._legs.jacobian(q).T])
 
     def _task(self, name: str, x: Any, x_ref: Any, params: Mapping[str, Any]) -> _Task:
         robot = self._robot

@@ -43,13 +43,9 @@ class WalkOptions(Options, frozen=True):
         return {} if self.gait is None else {"velocity": np.zeros(3), "gait": 0.0}
 
 
-def usable_friction(params: Mapping[str, Any], options: WalkOptions) -> Any:
-    """Firmware sets parameters unchecked, so the step itself must fail on an impossible one."""
-    possible = params["friction"] >= 0
-    if options.gait is not None:
-        count = len(options.gait) if isinstance(options.gait, list | tuple) else 1
-        possible &= (params["gait"] > -0.5) & (params["gait"] < count - 0.5)
-    return jnp.where(possible, params["friction"], jnp.nan)
+def usable_friction(params: Mapping[str, Any]) -> Any:
+    """Without a gait it is set unchecked, so the step itself must fail on an impossible one."""
+    return jnp.where(params["friction"] >= 0, params["friction"], jnp.nan)
 
 
 class Memory(NamedTuple):

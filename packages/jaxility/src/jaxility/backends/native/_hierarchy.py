@@ -79,18 +79,22 @@ def generate_hierarchy(problem: Problem, precision: str, target: Target) -> Impl
         "MOST_LEVEL_ROWS": max(sizes),
         "LEVEL_ITERATIONS": 4 * limited,
         "LEAST_DAMPING": literal(hierarchy.least_damping),
-        "LIMIT_RATE": literal(hierarchy.limit_rate),
+        "FRICTION_WIDTH": literal(hierarchy.friction.width),
         "SCRATCH": scratch,
     }
     integers = {
         "row_start": np.searchsorted(row_of, np.arange(count + 1)),
         "row_column": column_of,
         "level_start": list(accumulate(sizes, initial=count - sum(sizes))),
+        "driven": hierarchy.friction.joints,
         "followed_by": [targets.index(n) if n in targets else -1 for n in hierarchy.feed_forward],
     }
     reals = {
         "variable_units": hierarchy.variable_units,
         "effort_units": hierarchy.effort_units,
+        "friction_levels": hierarchy.friction.levels,
+        "friction_leads": hierarchy.friction.leads,
+        "limit_rates": hierarchy.limit_rates,
         "inverse_braking": 1 / hierarchy.braking,
     }
     config = [

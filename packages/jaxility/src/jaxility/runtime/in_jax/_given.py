@@ -161,7 +161,7 @@ def _nan_unless(rows: jax.Array, definite: bool) -> jax.Array:
     rows = jax.lax.stop_gradient(rows)
     roots = jnp.sqrt(jnp.diagonal(rows, axis1=1, axis2=2))
     roots = jnp.where(roots == 0, 1, roots)
-    slack = 0 if definite else 1e-6 + len(roots[0]) * jnp.finfo(rows.dtype).eps
+    slack = 0 if definite else 1e-6 + len(roots[0]) * float(np.finfo(rows.dtype).eps)
     scaled = rows / roots[:, None] / roots[..., None]
     factor = jnp.linalg.cholesky(scaled + slack * jnp.eye(len(roots[0]), dtype=rows.dtype))
     return jnp.where(jnp.isfinite(factor).all(), 0, jnp.nan).astype(rows.dtype)

@@ -132,12 +132,26 @@ static void outdate_gait(ctl_workspace *workspace) {
     (void)workspace;
 }
 
+/* These are refused here, since a step that failed on them would let the robot fall. */
+static bool is_walkable(int from, int end, const ctl_real *values) {
+    bool walkable = true;
+#ifdef CTL_FEET
+    for (int at = from; at < end; ++at) {
+        const ctl_real v = values[at - from];
+        walkable &= at != GAIT_CHOICE || (v >= 0 && v < GAITS && v == (ctl_real)(int)v);
+        walkable &= at != GAIT_FRICTION || v >= 0;
+    }
+#endif
+    (void)from, (void)end, (void)values;
+    return walkable;
+}
+
 /* The whole parameters that lie from `from` to before `end`. */
 static int set_parameters(ctl_workspace *workspace, int stage, int from, int end,
                           const ctl_real *values) {
     const stages at = among(stage, CTL_HORIZON + 1), all = {0, CTL_HORIZON + 1};
     if (!takes(workspace, at, values, end - from) ||
-        !keeps_shared(workspace, at, from, end, values)) {
+        !keeps_shared(workspace, at, from, end, values) || !is_walkable(from, end, values)) {
         return refusal(workspace);
     }
     for (int n = 0; n < PARAMETER_ARRAYS; ++n) {
@@ -179,6 +193,11 @@ int ctl_set_parameter_preview(ctl_workspace *workspace, int offset, const ctl_re
     const int size = n < 0 || parameter_arrays[n].shared ? 0 : parameter_arrays[n].size;
     if (!front_of(workspace) || !size || !values || !all_finite(values, (CTL_HORIZON + 1) * size)) {
         return refusal(workspace);
+    }
+    for (int k = 0; k <= CTL_HORIZON; ++k) {
+        if (!is_walkable(offset, offset + size, &values[k * size])) {
+            return CTL_BAD_ARGUMENT;
+        }
     }
     /* A target that differs from the built one at any stage is given at all of them. */
     bool follows = false;

@@ -143,13 +143,23 @@ static real bounded(const solver *s, int input, real value) {
     return clip(value, s->lower[ON_INPUTS + input], s->upper[ON_INPUTS + input]);
 }
 
+/* At the speed that the solution asks for. An outer loop's efforts have their own. */
+static real dry_friction(const solver *s, const real *x, int input) {
+    if (friction_levels[input] == 0 || !s->front.following.u_ref) {
+        return 0;
+    }
+    const int j = driven[input];
+    const real speed = x[NQ + j] + friction_leads[input] * s->free.point[j] * variable_units[j];
+    return friction_levels[input] * LIBM(tanh)(speed / FRICTION_WIDTH);
+}
+
 /* False, with nothing changed, if the efforts are not finite. */
 static bool keep_solution(solver *s, const real *x) {
     const hqp_problem *p = &s->problem;
     const real *z = s->free.point;
     real u[CTL_NU];
     for (int i = 0; i < CTL_NU; ++i) {
-        u[i] = row_value(p, EFFORT_ROWS + i, z) * effort_units[i];
+        u[i] = row_value(p, EFFORT_ROWS + i, z) * effort_units[i] + dry_friction(s, x, i);
     }
     if (!all_finite(u, CTL_NU)) {
         return false;

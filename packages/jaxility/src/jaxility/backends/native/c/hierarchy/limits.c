@@ -3,26 +3,26 @@
 
 /* The most that a joint may accelerate towards a limit `gap` ahead, at which it must stop. Far
  * away it may go as fast as it can brake from. Near by, the gap closes exponentially. */
-static real towards_stop(real gap, real speed, real inverse_braking) {
-    const real rate = LIMIT_RATE;
+static real towards_stop(real gap, real speed, int joint) {
+    const real rate = limit_rates[joint];
     if (!isfinite(gap)) {
         return gap;
     }
-    const real root = LIBM(sqrt)(1 + 2 * rate * rate * absolute(gap) * inverse_braking);
+    const real root = LIBM(sqrt)(1 + 2 * rate * rate * absolute(gap) * inverse_braking[joint]);
     const real allowed = 2 * rate * gap / (1 + root);
     return rate * (allowed - speed - speed / root);
 }
 
 static void limit_joint(const solver *s, const real *x, int joint, real *lower, real *upper) {
     const int q = NQ - JOINTS + joint, v = CTL_NX - JOINTS + joint;
-    real most = towards_stop(s->upper[q] - x[q], x[v], inverse_braking[joint]);
-    real least = -towards_stop(x[q] - s->lower[q], -x[v], inverse_braking[joint]);
+    real most = towards_stop(s->upper[q] - x[q], x[v], joint);
+    real least = -towards_stop(x[q] - s->lower[q], -x[v], joint);
     if (least > most) { /* the limit ahead decides */
         least = most = x[v] > 0 ? most : least;
     }
     /* Not even to return within its positions may it pass its speed. */
-    const real slowest = LIMIT_RATE * (s->lower[v] - x[v]);
-    const real fastest = LIMIT_RATE * (s->upper[v] - x[v]);
+    const real slowest = limit_rates[joint] * (s->lower[v] - x[v]);
+    const real fastest = limit_rates[joint] * (s->upper[v] - x[v]);
     const real floor = *lower, ceiling = *upper;
     *lower = clip(clip(least, slowest, fastest), floor, ceiling);
     *upper = clip(clip(most, slowest, fastest), floor, ceiling);
