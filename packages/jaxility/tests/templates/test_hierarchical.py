@@ -227,7 +227,7 @@ def test_a_light_wrist_stays_in_hand_whatever_its_real_damping_and_friction(buil
           <geom type="capsule" fromto="0 0 0 0.6 0 0" size="0.04"/>
           <body pos="0.6 0 0"><geom size="0.03" mass="0.4"/>
             <joint axis="1 0 0" range="-3 3" actuatorfrcrange="-20 20" damping="{damping}"
-                   frictionloss="{friction}"/>
+                   frictionloss="{friction}" solimpfriction="0.999 0.999 0.001"/>
         </body></body></worldbody></mujoco>""")
         return Robot.from_file(file, dt=DT)
 

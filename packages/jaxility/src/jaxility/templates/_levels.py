@@ -60,15 +60,16 @@ class Levels:
         self.names.append([REFERENCE])
 
         # Cancelled at the measured speed, damping and friction would run a light joint away as soon
-        # as they were a little less than the model's. So they are met at the speed that is asked
-        # for, which is the acceleration's after the time in which the tasks damp it out.
+        # as they were a little less than the model's. So friction is met at the speed that is asked
+        # for, a `lead` ahead, and `drag` adds the inertia at which the tasks out-damp the rest.
         driven = np.isin(range(robot.nv), robot._driven)
         damping, self.friction = (
             driven * np.pad(robot._tree.each(name), (robot.nv - len(robot.joint_names), 0))
             for name in ("damping", "friction")
         )
         self.lead = 1 / self._quickest(q)
-        self.drag = np.maximum(damping, 0) * self.lead
+        least_inertia = 1 / np.diag(np.linalg.inv(robot._exactly(robot.mass_matrix, q)))
+        self.drag = np.maximum(damping * self.lead - least_inertia, 0)
 
         forces = robot._exactly(self._forces, q)
         self.inertias = np.diag(forces)
