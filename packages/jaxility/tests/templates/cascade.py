@@ -30,7 +30,8 @@ def least_squares(A, b, C, lower, upper):
 
 
 def acceleration_limits(problem, x):
-    h, n, rate = problem.hierarchy, len(problem.hierarchy.braking), problem.hierarchy.limit_rates
+    h = problem.hierarchy
+    n, (rate, of_speed) = len(h.braking), h.limit_rates
     joints = np.r_[problem.nx - h.accelerations - n : problem.nx - h.accelerations]
     q, v = x[joints], x[-n:]
 
@@ -47,7 +48,9 @@ def acceleration_limits(problem, x):
     upper, lower = (
         np.where(lower > upper, np.where(v > 0, upper, lower), s) for s in (upper, lower)
     )
-    return np.clip([lower, upper], rate * (problem.x_min[-n:] - v), rate * (problem.x_max[-n:] - v))
+    return np.clip(
+        [lower, upper], *(of_speed * (box[-n:] - v) for box in (problem.x_min, problem.x_max))
+    )
 
 
 def cascade(problem, x, params):

@@ -53,7 +53,7 @@ class Hierarchy:
     effort_units: Array
     least_damping: float
     limit_rates: Array
-    """At which each joint closes on a limit."""
+    """At which each joint closes on a limit: a row for its position, and one for its speed."""
     friction: Friction
     braking: Array
     """The deceleration that each joint can count on."""

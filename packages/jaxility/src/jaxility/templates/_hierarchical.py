@@ -287,7 +287,7 @@ def _hierarchy(
     braking[robot._driven] = _BRAKING * np.where(strength > 0, strength, np.inf)
 
     viscous = levels.drag / levels.inertias  # such a joint takes up a speed at once
-    slowness = (1 - viscous) / _frequency(robot, "limit") + viscous * 2 * levels.lead
+    slowness = (1 - viscous) / _frequency(robot, "limit") + viscous * levels.lead * [[2], [1]]
 
     def next_state(x: Any, u: Any, p: Any) -> Any:
         params = checks.unflatten(p, parameters)
@@ -302,7 +302,7 @@ def _hierarchy(
         variable_units=levels.units,
         effort_units=levels.force_units[robot._driven],
         least_damping=_LEAST_DAMPING,
-        limit_rates=1 / slowness[-joints:],
+        limit_rates=1 / slowness[:, -joints:],
         friction=Friction(
             levels.friction[robot._driven], robot._driven, levels.lead[robot._driven], robot._width
         ),

@@ -94,7 +94,8 @@ def generate_hierarchy(problem: Problem, precision: str, target: Target) -> Impl
         "effort_units": hierarchy.effort_units,
         "friction_levels": hierarchy.friction.levels,
         "friction_leads": hierarchy.friction.leads,
-        "limit_rates": hierarchy.limit_rates,
+        "position_rates": hierarchy.limit_rates[0],
+        "speed_rates": hierarchy.limit_rates[1],
         "inverse_braking": 1 / hierarchy.braking,
     }
     config = [

@@ -4,7 +4,7 @@
 /* The most that a joint may accelerate towards a limit `gap` ahead, at which it must stop. Far
  * away it may go as fast as it can brake from. Near by, the gap closes exponentially. */
 static real towards_stop(real gap, real speed, int joint) {
-    const real rate = limit_rates[joint];
+    const real rate = position_rates[joint];
     if (!isfinite(gap)) {
         return gap;
     }
@@ -21,8 +21,8 @@ static void limit_joint(const solver *s, const real *x, int joint, real *lower, 
         least = most = x[v] > 0 ? most : least;
     }
     /* Not even to return within its positions may it pass its speed. */
-    const real slowest = limit_rates[joint] * (s->lower[v] - x[v]);
-    const real fastest = limit_rates[joint] * (s->upper[v] - x[v]);
+    const real slowest = speed_rates[joint] * (s->lower[v] - x[v]);
+    const real fastest = speed_rates[joint] * (s->upper[v] - x[v]);
     const real floor = *lower, ceiling = *upper;
     *lower = clip(clip(least, slowest, fastest), floor, ceiling);
     *upper = clip(clip(most, slowest, fastest), floor, ceiling);
