@@ -77,7 +77,8 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("lint-imports", "--no-cache")
-    c_files = [str(file) for package in PACKAGES for file in package.glob("[st]*/**/*.[ch]")]
+    patterns = "[st]*/**/*.[ch]", "[st]*/**/*.[ch]pp"
+    c_files = [str(file) for package in PACKAGES for p in patterns for file in package.glob(p)]
     if c_files:
         session.run("clang-format", "--dry-run", "--Werror", *c_files)
 
@@ -177,6 +178,13 @@ def mcp(session: nox.Session, age: str) -> None:
     """A real client against `jaxility mcp`, over stdio."""
     install_jaxility(session, age, ["mcp"])
     session.run("pytest", "-n0", f"{INTEGRATION}/test_mcp.py", *session.posargs)
+
+
+@nox.session
+def fmu(session: nox.Session) -> None:
+    """An exported FMU, checked and run in closed loop by FMPy."""
+    session.install(*editable("jaxility"), *PYTEST, "fmpy==0.3.32")
+    session.run("pytest", "-n0", f"{INTEGRATION}/test_fmu.py", *session.posargs)
 
 
 @nox.session

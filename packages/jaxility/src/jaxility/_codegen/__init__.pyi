@@ -8,6 +8,7 @@ from ._project import (
     Implementation as Implementation,
     Project as Project,
     Work as Work,
+    rename as rename,
     write_project as write_project,
 )
 from ._reserved import SCRATCH_FOLDER as SCRATCH_FOLDER
@@ -16,5 +17,6 @@ from ._text import (
     identifier as identifier,
     initialiser as initialiser,
     literal as literal,
+    macro_names as macro_names,
     read_sources as read_sources,
 )

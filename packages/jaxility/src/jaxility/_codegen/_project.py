@@ -76,10 +76,12 @@ def write_project(
     texts |= {f"src/{file}": text for file, text in implementation.files.items()}
 
     start = np.clip(problem.x_ref + 0.05, problem.x_min, problem.x_max)
+    sizes = (value.size for value in problem.parameters.values())
     blanks = {
         "/* @definitions@ */": _definitions(problem, implementation, size, precision),
         "/* @declarations@ */\n\n": implementation.declarations,
         "/* @start@ */": initialiser(start),
+        "/* @parameters@ */": ", ".join(map(str, itertools.accumulate(sizes, initial=0))),
     }
     if board := target.board:
         del texts["hil/posix.c"]
@@ -99,7 +101,7 @@ def write_project(
         texts = {file: text.replace(blank, filling) for file, text in texts.items()}
     ours = (text for file, text in texts.items() if not (dependency and dependency.wrote(file)))
     prefix = _prefix(problem.name, "\n".join(ours))
-    files = {_rename(file, prefix): _rename(text, prefix).encode() for file, text in texts.items()}
+    files = {rename(file, prefix): rename(text, prefix).encode() for file, text in texts.items()}
     files |= dependency.headers if dependency else {}
     files |= implementation.attachments
     return Project(prefix, dict(sorted(files.items())), implementation, size)
@@ -162,12 +164,13 @@ def _prefix(name: str, code: str) -> str:
     """What every C name of a robot's controller starts with."""
     prefix, words = identifier(name), set(re.findall(r"\b[A-Za-z]\w*", code))
     ours = {word for word in words if word.lower().startswith("ctl_")}
-    clashes = any(_rename(word, prefix) in words - ours for word in ours)
+    clashes = any(rename(word, prefix) in words - ours for word in ours)
     usable = prefix[:1].isalpha() and prefix not in RESERVED and not clashes
     return prefix if usable else f"robot_{prefix}".rstrip("_")
 
 
-def _rename(text: str, prefix: str) -> str:
+def rename(text: str, prefix: str) -> str:
+    """From the names in our sources to those of one controller."""
     names = {
         "ctl_": f"{prefix}_",
         "CTL_": f"{prefix.upper()}_",

@@ -3,7 +3,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from jaxility._base import PathLike
 from jaxility._codegen import Project
+from jaxility._pipeline._fmu import export_fmu
 from jaxility._pipeline._load import start
 from jaxility._problem import Problem
 from jaxility.manifest import Manifest
@@ -59,3 +61,7 @@ class Artifact:
         """The controller as a pure JAX function. One for another machine runs as a host build of
         the same sources."""
         return self._built.host_controller().as_jax()
+
+    def export_fmu(self, path: PathLike) -> Path:
+        """Write the controller as an FMU for co-simulation, with a binary for this machine."""
+        return export_fmu(self.manifest, self._files, path)

@@ -1,4 +1,4 @@
-from ._companion import companion_library as companion_library
+from ._companion import companion_library as companion_library, plugin_library as plugin_library
 from ._dependency import Dependency as Dependency
 from ._emulator import describe_emulator as describe_emulator, emulator as emulator
 from ._footprint import (

@@ -1,4 +1,4 @@
-"""Libraries that run beside a controller in this process, and are no part of any build."""
+"""Libraries that run beside a controller, or wrap it, and are no part of any build."""
 
 from collections.abc import Mapping
 
@@ -22,6 +22,15 @@ def companion_library(files: Mapping[str, bytes]) -> bytes:
             library = (folder / recipe.library).read_bytes()
         _base.remember(key, library)
     return library
+
+
+def plugin_library(files: Mapping[str, bytes], prefix: str, source_hash: str) -> bytes:
+    """The C in `src/`, compiled as this machine's own builds are."""
+    host = find_target("host")
+    sources, toolchain = [name for name in files if name.startswith("src/")], find_toolchain(host)
+    recipe = recipe_for(host, toolchain.name, prefix, sources, source_hash, None)
+    with compiled(recipe.commands, toolchain, files) as folder:
+        return (folder / recipe.library).read_bytes()
 
 
 def _lean(command: Command) -> Command:
