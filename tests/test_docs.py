@@ -12,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("packages/*/*.md"), *ROOT.glob("docs/**/*.md")])
 NEED_EXTRAS = {"docs/jaxility/export.md": "export"}  # and the nox session that has them
 SLOW = {
+    "docs/jaxility/estimation.md",
     "docs/jaxility/guide.md",
     "docs/jaxility/hierarchy.md",
     "docs/jaxility/in-jax.md",

@@ -56,7 +56,7 @@ def call(tmp_path_factory):
 
 
 def test_it_lists_its_tools_targets_and_coverage(call):
-    common = "robot target template options policy actions backend precision toolchain"
+    common = "robot target template options estimator policy actions backend precision toolchain"
     documented = {
         "build": f"{common} flash ram key out",
         "verify": "path key robot options policy rebuild",

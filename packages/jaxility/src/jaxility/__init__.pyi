@@ -44,7 +44,9 @@ from .robot import (
 )
 from .runtime import (
     Controller as Controller,
+    Estimate as Estimate,
     JaxController as JaxController,
+    JaxEstimate as JaxEstimate,
     JaxState as JaxState,
     JaxStep as JaxStep,
     Plan as Plan,
@@ -53,6 +55,7 @@ from .runtime import (
 from .templates import (
     Constraint as Constraint,
     Cost as Cost,
+    Estimator as Estimator,
     Gait as Gait,
     Objective as Objective,
     Task as Task,

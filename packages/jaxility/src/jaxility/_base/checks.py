@@ -215,6 +215,26 @@ def weight(what: str, value: object, size: int, *, definite: bool = False) -> Ar
     return array(what, matrix)
 
 
+def covariance(
+    what: str, value: object, sizes: Mapping[str, int], *, definite: bool = False
+) -> Array:
+    """As a weight over blocks of these sizes, or as a mapping from each block's name to its own."""
+    total = sum(sizes.values())
+    if not isinstance(value, Mapping):
+        try:
+            return weight(what, value, total, definite=definite)
+        except JaxilityError as error:
+            parts = ", ".join(f"{size} for {name}" for name, size in sizes.items())
+            raise JaxilityError(f"{error}. Its rows are {parts}.") from None
+    if value.keys() != sizes.keys():
+        raise JaxilityError(f"{what} must have a block for each of {[*sizes]}; got {[*value]}")
+    matrix, start = np.zeros((total, total)), 0
+    for name, size in sizes.items():
+        own = slice(start, start := start + size)
+        matrix[own, own] = weight(f"{what}[{name!r}]", value[name], size, definite=definite)
+    return matrix
+
+
 def weights(what: str, value: object, size: int, stages: int, *, definite: bool = False) -> Array:
     """A matrix for each stage, from one weight or from a whole matrix for each."""
     given = array(what, value)

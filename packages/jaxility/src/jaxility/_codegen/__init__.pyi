@@ -9,6 +9,7 @@ from ._project import (
     Project as Project,
     Work as Work,
     rename as rename,
+    room_for as room_for,
     write_project as write_project,
 )
 from ._reserved import SCRATCH_FOLDER as SCRATCH_FOLDER

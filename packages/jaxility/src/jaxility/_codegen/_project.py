@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from jaxility._codegen._estimator import around_estimator, estimator_sizes
 from jaxility._codegen._makefiles import cmake_lists, makefile
 from jaxility._codegen._reserved import RESERVED
 from jaxility._codegen._text import identifier, initialiser, literal, macro_names, read_sources
@@ -45,6 +46,8 @@ class Implementation:
     """The same for this machine, on which every build is checked."""
     attachments: Mapping[str, bytes] = field(default_factory=dict)
     """Files that the project only carries, by their paths in it."""
+    further_types: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """Those that follow in the workspace, by the macro that is to say where."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,11 @@ class Project:
     workspace_size: int
 
 
+def room_for(size: int, implementation: Implementation) -> int:
+    size += _ABI_ALLOWANCE
+    return size + -size % implementation.workspace_alignment
+
+
 def write_project(
     problem: Problem,
     implementation: Implementation,
@@ -63,8 +71,7 @@ def write_project(
     target: Target,
 ) -> Project:
     """`size` is that of the workspace's type, on the target."""
-    size += _ABI_ALLOWANCE
-    size += -size % implementation.workspace_alignment
+    size = room_for(size, implementation)
 
     folders = ["include", "src", "example", "hil"]
     folders += {"linux": ["runner"], "bare-metal": ["firmware"]}.get(target.system, [])
@@ -73,6 +80,7 @@ def write_project(
         for folder in folders
         for file, text in read_sources(f"_codegen/c/{folder}").items()
     }
+    texts = around_estimator(texts, problem)
     texts |= {f"src/{file}": text for file, text in implementation.files.items()}
 
     start = np.clip(problem.x_ref + 0.05, problem.x_min, problem.x_max)
@@ -113,6 +121,7 @@ def _definitions(
     parameters = {name: value.size for name, value in problem.parameters.items()}
     rows = {name: len(constraint.lower) for name, constraint in problem.constraints.items()}
     gaits = problem.walk.gaits if problem.walk else {}
+    estimated = {name: parameters[name] for name in problem.estimated}
     lines = [
         f"typedef {'float' if precision == 'float32' else 'double'} ctl_real;\n",
         f"#define CTL_NX {problem.nx} /* states */",
@@ -137,8 +146,10 @@ def _definitions(
             if gaits
             else []
         ),
+        *estimator_sizes(problem),
         *implementation.definitions,
         *_offsets("PARAMETER", "Where each parameter starts", parameters),
+        *_offsets("ESTIMATE_OF", "Where each starts among the estimated ones", estimated),
         *_offsets("CONSTRAINT", "Where each constraint starts", rows),
         *_offsets("COST", "Each cost's number", dict.fromkeys(problem.costs, 1)),
         *_offsets("GAIT", "Each gait's number", dict.fromkeys(gaits, 1)),

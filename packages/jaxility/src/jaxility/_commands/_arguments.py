@@ -29,8 +29,10 @@ class Order:
     options: Annotated[
         Options | None,
         "a TOML file of template options (Q, R, horizon, ...), and perhaps the tables robot "
-        "(dt, locked, ...), scenario (x0, steps, ...) and composition (max_deviation, ...)",
+        "(dt, locked, ...), scenario (x0, steps, ...), estimator (measure, noise, ...) and "
+        "composition (max_deviation, ...)",
     ] = None
+    estimator: Annotated[str | None, "file.py:name of an Estimator, in place of that table"] = None
     policy: Annotated[str | None, f"run this as the composition declares: {POLICY}"] = None
     actions: Annotated[str | None, "file.py:name of a policy that runs outside the C"] = None
     backend: Annotated[str, "native or acados"] = "native"

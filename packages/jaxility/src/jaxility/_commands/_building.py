@@ -72,6 +72,8 @@ def simulate(
     if animate is not None:
         rows.append(("animation", str(run.animate(animate))))
     data = _commands.summary(run) | {"x": run.x.tolist(), "u": run.u.tolist(), "status": run.status}
+    if run.estimates:
+        data |= {"y": run.y.tolist(), "estimates": [e.x.tolist() for e in run.estimates]}
     if artifact.manifest.problem.composition:
         data |= {"path": run.path, "reason": run.reason}
     return Report(data, table(rows), _commands.loop_failure(run))
@@ -136,12 +138,16 @@ def _build(order: Order, out: str | Path | None, *, to_run: bool, to_draw: bool 
             "a policy needs to be told where it may act: give --options, with a [composition] "
             "table that holds, say, max_deviation"
         )
+    estimator = _commands.read_estimator(order.options)
+    if estimator and order.estimator:
+        raise JaxilityError("give --estimator or an [estimator] table, not both")
     actions = None if order.actions is None else policy.find_function(order.actions)
     artifact = jaxility.build(
         found,
         target=order.target,
         template=order.template,
         template_options=template_options,
+        estimator=order.estimator or estimator,
         policy=order.policy,
         composition=composition,
         out=out,

@@ -28,7 +28,8 @@ class _UnknownError(Exception):
 
 def digest_inputs(order: Order) -> bytes | None:
     """`None` for an order that runs the user's Python or reads further files, and for a bad one."""
-    if order.policy is not None or order.actions is not None or order.backend != "native":
+    python = order.policy, order.actions, order.estimator
+    if any(given is not None for given in python) or order.backend != "native":
         return None
     try:
         return _base.digest(_order(order), _tools(order), _software())

@@ -11,7 +11,9 @@ from jaxility._commands._arguments import Options
 from jaxility._pipeline import find_robot
 from jaxility.compose import Composition
 from jaxility.robot import ArticulatedRobot, Robot, Scenario
+from jaxility.templates import Estimator
 
+_FUNCTIONS = ("actions", "sensor")
 _KEYS = {
     "robot": (
         "dt",
@@ -24,7 +26,8 @@ _KEYS = {
         "feet",
         "stance",
     ),
-    "scenario": tuple(f.name for f in dataclasses.fields(Scenario) if f.name != "actions"),
+    "scenario": tuple(f.name for f in dataclasses.fields(Scenario) if f.name not in _FUNCTIONS),
+    "estimator": tuple(field.name for field in dataclasses.fields(Estimator)),
     "campaign": ("x0", "plant"),
     "composition": tuple(field.name for field in dataclasses.fields(Composition)),
 }
@@ -44,6 +47,7 @@ def read_options(
         scenario = None if fields is None else Scenario(fields.pop("x0", None), **fields)
     composition = _composition(options, path)
     _spread(options, path)
+    _estimator(options, path)
 
     feet, stance = settings.pop("feet", None), settings.pop("stance", None)
     robot = find_robot(name, **settings)
@@ -57,6 +61,21 @@ def read_options(
 
 def read_composition(path: Options) -> Composition | None:
     return _composition(parse_options(path), path)
+
+
+def read_estimator(path: Options | None) -> Estimator | None:
+    return _estimator(parse_options(path), path)
+
+
+def _estimator(options: dict[str, Any], path: Options | None) -> Estimator | None:
+    with _within(path, "estimator"):
+        if (fields := _take(options, "estimator")) is None:
+            return None
+        if missing := [
+            name for name in ("measure", "noise", "process_noise") if name not in fields
+        ]:
+            raise JaxilityError(f"it needs {' and '.join(missing)}")
+        return Estimator(**fields)
 
 
 def read_spread(path: Options | None) -> dict[str, Any]:

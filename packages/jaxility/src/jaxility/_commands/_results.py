@@ -17,7 +17,24 @@ def summary(run: Simulation) -> dict[str, Any]:
         "statuses": dict(collections.Counter(run.status)),
         "reasons": count_reasons(run),
         "final_state": run.x[-1].tolist(),
+        **({"estimate": _estimate(run)} if run.estimates else {}),
     }
+
+
+def _estimate(run: Simulation) -> dict[str, Any]:
+    """The last one, and how many had each status."""
+    last, statuses = run.estimates[-1], collections.Counter(e.status for e in run.estimates)
+    params = {name: value.tolist() for name, value in last.params.items()}
+    return {"statuses": dict(statuses), "x": last.x.tolist(), "params": params}
+
+
+def _estimate_rows(run: Simulation) -> list[tuple[str, str]]:
+    if not run.estimates:
+        return []
+    counts = ", ".join(f"{n} {status}" for status, n in _estimate(run)["statuses"].items())
+    params = run.estimates[-1].params.items()
+    values = (f"; {name} {' '.join(f'{v:.4g}' for v in value.flat)}" for name, value in params)
+    return [("estimate", counts + "".join(values))]
 
 
 def outcome(run: Simulation) -> str:
@@ -32,6 +49,7 @@ def loop_rows(artifact: Artifact, run: Simulation) -> list[tuple[str, str]]:
     return [
         ("loop", outcome(run) + (", in a host build of the same sources" if foreign else "")),
         *path_rows(count_reasons(run)),
+        *_estimate_rows(run),
         ("final x", " ".join(f"{value + 0:.4g}" for value in run.x[-1].round(4))),
     ]
 

@@ -15,6 +15,7 @@ from jax.experimental import multihost_utils
 from jaxility._base import Array, JaxilityError, checks, warn
 from jaxility._loops._campaign_report import OUTCOMES, Campaign
 from jaxility._loops._schedule import Demand
+from jaxility._loops._sensing import drive
 from jaxility._loops._simulate import close_loop, schedule_for
 from jaxility._loops._traced import Tally, TracedLoop, needs_watching, why_not_traced
 from jaxility._pipeline import Artifact
@@ -173,8 +174,10 @@ def _simulated(artifact: Artifact, scenario: Scenario, failed: Failed, x64: bool
     controller, most = artifact._built.host_controller(), np.zeros(2)
 
     def control(x: Array, demand: Demand) -> Step:
-        step, plan = controller.step(x, **demand._asdict()), controller.plan()
-        np.maximum(most, (plan.sqp_iterations, plan.qp_iterations), out=most)
+        step = drive(controller, x, demand)
+        if artifact.manifest.problem.controls:
+            plan = controller.plan()
+            np.maximum(most, (plan.sqp_iterations, plan.qp_iterations), out=most)
         return step
 
     run = close_loop(artifact, schedule_for(artifact, scenario), controller, control)

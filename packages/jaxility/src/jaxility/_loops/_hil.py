@@ -6,10 +6,11 @@ from jaxility._base import Array, PathLike, checks
 from jaxility._loops._connection import connect, find_station
 from jaxility._loops._protocol import TimedStep
 from jaxility._loops._schedule import Demand
+from jaxility._loops._sensing import drive
 from jaxility._loops._simulate import Simulation, close_loop, schedule_for
 from jaxility._pipeline import Artifact
 from jaxility.robot import Scenario
-from jaxility.runtime import Step
+from jaxility.runtime import Estimate, Step
 
 TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
 POLICY_TOLERANCE = 1e-4
@@ -25,7 +26,7 @@ class HilResult:
     tolerance: float
     difference: float
     """The largest |u - u_host|, relative to one plus that input's peak so far, or to the width of
-    its bounds if that is less."""
+    its bounds if that is less. An estimate's difference counts too, relative to one plus itself."""
     divergence: str | None
     """The first cycle at which the status or reason differed, or an input did by too much."""
 
@@ -66,19 +67,38 @@ def run_hil(
         def control(x: Array, demand: Demand) -> Step | None:
             nonlocal divergence
             (theirs,) = remote.run([(x, demand)], restart=not differences)
-            ours = host.step(x, **demand._asdict())
+            ours = drive(host, x, demand)
             np.maximum(peak, np.abs(ours.u), out=peak)
             gaps = np.abs(theirs.u - ours.u) / np.minimum(1 + peak, width)
             gaps[np.isnan(gaps)] = np.inf
             if gaps.max() > limit or _outcome(theirs) != _outcome(ours):
                 divergence = _describe(len(differences), x, theirs, ours, int(gaps.argmax()))
-            differences.append(float(gaps.max()))
+            apart = 0.0
+            if theirs.estimate is not None:
+                apart, text = _compare_estimates(theirs, host.estimate(), limit)
+                divergence = (text and f"cycle {len(differences)}: {text}") or divergence
+            differences.append(max(float(gaps.max()), apart))
             return None if divergence else Step(theirs.u, theirs.status, theirs.reason)
 
         run = close_loop(artifact, schedule, host, control)
     return HilResult(
         station.description, bool(station.emulator), run, limit, max(differences), divergence
     )
+
+
+def _compare_estimates(theirs: TimedStep, ours: Estimate, limit: float) -> tuple[float, str | None]:
+    """How far apart they are, and if that is too far or their statuses differ, how."""
+    assert theirs.estimate is not None
+    z = np.append(ours.x, checks.flatten(ours.params))
+    gaps = np.nan_to_num(np.abs(theirs.estimate - z) / (1 + np.abs(z)), nan=np.inf)
+    i = int(gaps.argmax())
+    text = (
+        f"entry {i} of the estimate is {theirs.estimate[i]:.9g} ({theirs.estimate_status}) on the "
+        f"target and {z[i]:.9g} ({ours.status}) on the host"
+    )
+    return float(gaps[i]), text if gaps[
+        i
+    ] > limit or theirs.estimate_status != ours.status else None
 
 
 def _outcome(step: TimedStep | Step) -> str:

@@ -9,16 +9,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Polygon
 from numpy.typing import NDArray
 
-from jaxility._base import Array, JaxilityError, PathLike, as_path, create, read_head
+from jaxility._base import Array, JaxilityError, PathLike, as_path, checks, create, read_head
 from jaxility.manifest import Manifest
+from jaxility.runtime import Estimate
 
 _STATE, _INPUT, _REFERENCE, _BOUND, _FAILURE = "#1f5fa8", "#1b8a5a", "#777777", "#c8372d", "#f0a030"
-_FALLBACK = "#ececec"
+_FALLBACK, _ESTIMATE = "#ececec", "#8a3fb0"
 _MARK = "jaxility simulation"
 _METADATA: dict[str, dict[str, str | None]] = {
     "png": {"Software": _MARK},
@@ -47,16 +49,25 @@ def plot(
     statuses: Sequence[str],
     reasons: Sequence[str | None],
     cost: float,
+    estimates: Sequence[Estimate],
+    truth: Mapping[str, Array],
 ) -> Path:
-    """`states` and `inputs` each come with their references."""
+    """`states` and `inputs` each come with their references. `truth` is the plant's value of each
+    estimated parameter."""
     file, problem, (x, x_ref), (u, u_ref) = check_plot_path(path), manifest.problem, states, inputs
     time = problem.dt * np.arange(len(x))
-    count = problem.nx + problem.nu
+    first = problem.nx + problem.nu
+    actual = np.hstack(
+        [x[:-1, :0], *(rows.reshape(len(u), rows[:1].size) for rows in truth.values())]
+    )
+    count = first + actual.shape[1]
+    means, deviations = _bands(manifest, estimates)
     columns = min(math.ceil(count / 5), 6)
     rows = math.ceil(count / columns)
     figure = Figure(figsize=(max(4.2 * columns, 7.5), 1.45 * rows + 1), layout="constrained")
     panels = figure.subplots(rows, columns, sharex=True, squeeze=False).T.ravel()
     names = manifest.robot.state_names + manifest.robot.input_names
+    names += problem.estimator.coordinates[first - count :] if problem.estimator else ()
     failed = [k for k, status in enumerate(statuses) if status != "ok"]
     fell_back = np.array([reason not in (None, "accepted") for reason in reasons])
 
@@ -65,13 +76,19 @@ def plot(
         i = index if is_state else index - problem.nx
         if is_state:
             panel.plot(time, _drawable(x[:, i]), color=_STATE)
-        else:
+        elif index < first:
             panel.stairs(u[:, i], time, baseline=None, color=_INPUT, linewidth=1.5)
-        reference = (x_ref if is_state else u_ref)[:, i]
-        panel.stairs(reference, time, baseline=None, color=_REFERENCE, linestyle="--")
-        for side in problem.box("x" if is_state else "u"):
-            if math.isfinite(side[i]):
-                panel.axhline(side[i], color=_BOUND, linestyle=":")
+        else:
+            panel.stairs(actual[:, index - first], time, baseline=None, color=_STATE, linewidth=1.5)
+        if index < first:
+            reference = (x_ref if is_state else u_ref)[:, i]
+            panel.stairs(reference, time, baseline=None, color=_REFERENCE, linestyle="--")
+            for side in problem.box("x" if is_state else "u"):
+                if math.isfinite(side[i]):
+                    panel.axhline(side[i], color=_BOUND, linestyle=":")
+        if estimates and (is_state or index >= first):
+            j = index if is_state else index - problem.nu
+            _draw_estimate(panel, time[:-1], means[:, j], deviations[:, j])
         place = panel.get_xaxis_transform()
         panel.plot(time[failed], np.zeros(len(failed)), "|", color=_FAILURE, transform=place)
         if fell_back.any():
@@ -89,6 +106,8 @@ def plot(
         "reference": Line2D([], [], color=_REFERENCE, linestyle="--"),
         "bound": Line2D([], [], color=_BOUND, linestyle=":"),
     }
+    if estimates:
+        keys["estimate ± 2σ"] = Patch(facecolor=(_ESTIMATE, 0.2), edgecolor=_ESTIMATE)
     if failed:
         keys["status not ok"] = Line2D([], [], color=_FAILURE, marker="|", linestyle="")
     if fell_back.any():
@@ -96,6 +115,36 @@ def plot(
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=4, frameon=False)
     title = f"{manifest.robot.name}, {problem.template}: cost {cost:.6g}"
     return _save(figure, title, file)
+
+
+def _bands(manifest: Manifest, estimates: Sequence[Estimate]) -> tuple[Array, Array]:
+    """The estimated values and their standard deviations, with a row for each step."""
+    means = np.array([np.append(e.x, checks.flatten(e.params)) for e in estimates])
+    if not estimates or (record := manifest.problem.estimator) is None:
+        return means, means
+    covariances = np.array([estimate.covariance for estimate in estimates])
+    variances = np.diagonal(covariances, axis1=1, axis2=2)
+    for before, at in enumerate(record.attitudes):
+        (w, i, j, k), turn = means[:, at : at + 4].T, slice(at - before, at - before + 3)
+        slopes = np.array([[-i, -j, -k], [w, -k, j], [k, w, -i], [-j, i, w]]) / 2
+        own = np.einsum("qas,sab,qbs->sq", slopes, covariances[:, turn, turn], slopes)
+        variances = np.hstack([variances[:, :at], own, variances[:, at + 3 :]])
+    return means, np.sqrt(variances.clip(0))
+
+
+def _draw_estimate(panel: Axes, time: Array, mean: Array, deviation: Array) -> None:
+    """The first samples' band may be far wider than all else, so only its usual width has room."""
+    mean, deviation = _drawable(mean), _drawable(deviation)
+    panel.plot(time, mean, color=_ESTIMATE, linewidth=1)
+    usual = np.minimum(deviation, np.median(np.nan_to_num(deviation)))
+    panel.update_datalim(
+        np.column_stack([np.tile(time, 2), np.append(mean - 2 * usual, mean + 2 * usual)])
+    )
+    outline = (
+        np.append(time, time[::-1]),
+        np.append(mean - 2 * deviation, (mean + 2 * deviation)[::-1]),
+    )
+    panel.add_artist(Polygon(np.column_stack(outline), color=_ESTIMATE, alpha=0.2, linewidth=0))
 
 
 def histograms(

@@ -13,13 +13,14 @@ from numpy.typing import NDArray
 
 from jaxility._base import Array, JaxilityError
 from jaxility._loops._schedule import Demand
+from jaxility._loops._sensing import status_alone
 from jaxility._loops._transport import Line
 from jaxility.manifest import Manifest
-from jaxility.runtime import REASONS, STATUSES, Settings, narrow
+from jaxility.runtime import ESTIMATE_STATUSES, REASONS, STATUSES, Settings, narrow
 
 PROTOCOL_VERSION = 1
 _MARK, _HEAD, _NUMBERS = b"\xa5\x5a", struct.Struct("<BBI"), struct.Struct("<3Q")
-_LONGEST_ANSWER = 4096
+_LONGEST_ANSWER = 8192
 
 
 class Kind(enum.IntEnum):
@@ -32,6 +33,7 @@ class Kind(enum.IntEnum):
     MEMORY = 7
     TUNE = 8
     SET_ACTION = 9
+    SENSE = 10
     REFUSED = 255
 
 
@@ -54,6 +56,9 @@ class TimedStep(NamedTuple):
     prepare_ns: int
     feedback_ns: int
     reason: str | None = None
+    estimate: Array | None = None
+    """The state, and then the estimated parameters."""
+    estimate_status: str | None = None
 
 
 class _GarbledError(Exception):
@@ -66,7 +71,7 @@ class Remote:
     def __init__(self, line: Line, manifest: Manifest, timeout: float) -> None:
         self._line, self._problem, self._timeout = line, manifest.problem, timeout
         self._settings, self._sequence, self._steps = Settings(manifest), 0, 0
-        self._manifest = manifest
+        self._manifest, self._cycle = manifest, Kind.SENSE if self._problem.estimator else Kind.STEP
         hello = self._greet()
         if hello.numbers[0] != PROTOCOL_VERSION:
             raise JaxilityError(
@@ -85,7 +90,7 @@ class Remote:
         restart: bool,
         tuning: int | None = None,
     ) -> list[TimedStep]:
-        """One step for each state, after `NAME_init` if `restart`, and any `NAME_TUNE`."""
+        """One step for each state or measurement, after any `NAME_init` and `NAME_TUNE`."""
         requests = [Request(Kind.INIT)] if restart else []
         if tuning is not None:
             requests.append(Request(Kind.TUNE, tuning))
@@ -98,11 +103,28 @@ class Remote:
                 requests.append(
                     Request(Kind.SET_ACTION, age, narrow(action, self._problem.precision))
                 )
-            requests.append(Request(Kind.STEP, 0, narrow(x, self._problem.precision)))
-        return [self._step(answer) for answer in self._ask(requests) if answer.kind == Kind.STEP]
+            requests.append(Request(self._cycle, 0, narrow(x, self._problem.precision)))
+        answers = [answer for answer in self._ask(requests) if answer.kind == self._cycle]
+        if estimator := self._problem.estimator:
+            return [self._sensed(answer, len(estimator.start)) for answer in answers]
+        return [self._step(answer) for answer in answers]
 
     def stack_used(self) -> int | None:
         return self._ask([Request(Kind.MEMORY)])[0].numbers[1] or None
+
+    def _sensed(self, answer: Answer, values: int) -> TimedStep:
+        problem, real = self._problem, np.dtype(self._problem.precision)
+        size = problem.nu * real.itemsize
+        u, z = answer.rest[:size], answer.rest[size:-2]
+        if len(z) != values * real.itemsize or answer.rest[-1] not in ESTIMATE_STATUSES:
+            raise JaxilityError("the target's answer to a measurement has the wrong form")
+        reason, status = answer.rest[-2:]
+        step = self._step(answer._replace(rest=u + bytes([reason] * bool(problem.composition))))
+        return step._replace(
+            status=step.status if problem.controls else status_alone(ESTIMATE_STATUSES[status]),
+            estimate=np.frombuffer(z, real).astype(np.float64),
+            estimate_status=ESTIMATE_STATUSES[status],
+        )
 
     def _step(self, answer: Answer) -> TimedStep:
         status, prepare, feedback = answer.numbers
@@ -166,9 +188,9 @@ class Remote:
             ) from None
         except _GarbledError as error:
             raise JaxilityError(f"the line is garbled {where}: {error}") from None
-        if request.kind not in (Kind.STEP, Kind.MEMORY) and answer.numbers[0] != 0:
+        if request.kind not in (self._cycle, Kind.MEMORY) and answer.numbers[0] != 0:
             raise JaxilityError(f"the target refused {request.kind.name.lower()} {where}")
-        self._steps += request.kind == Kind.STEP
+        self._steps += request.kind == self._cycle
         return answer
 
     def _read_frame(self, deadline: float) -> Answer:

@@ -50,6 +50,8 @@ def entrant(artifact: Artifact, station: Station) -> Artifact:
         raise JaxilityError(f"a race is over a horizon, and {problem.template} has none")
     if problem.composition:
         raise JaxilityError("a race is between solvers alone; build without the policy")
+    if problem.estimator:
+        raise JaxilityError("a race is between solvers alone; build without the estimator")
     if problem.backend != "native" or station.emulator or station.serial:
         raise JaxilityError("a race needs a native build, and real hardware that runs Linux")
     if problem.precision != "float64" or (problem.iterations > 1 and not problem.safeguarded):

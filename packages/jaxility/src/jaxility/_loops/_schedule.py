@@ -50,7 +50,7 @@ class Schedule:
         """How many steps past the present one the controller sees."""
         start = problem.x_ref if scenario.x0 is None else scenario.x0
         self.x0 = checks.vector("the scenario's x0", start, problem.nx)
-        self.noise, self.process_noise = all_noise(scenario, problem.nx)
+        self.noise, self.process_noise = all_noise(scenario, problem)
         self.x_ref = self._rows("x_ref", scenario.x_ref, problem.x_ref)
         self.u_ref = self._rows("u_ref", scenario.u_ref, problem.u_ref)
         defaults, given = problem.parameters, scenario.params or {}
@@ -61,8 +61,10 @@ class Schedule:
             for name, default in defaults.items()
         }
         # The controller is told only what is given, so that the rest can go on following.
-        self._given_u_ref, self._given_params = scenario.u_ref is not None, list(given)
-        self._shared = problem.shared_parameters
+        self._given_u_ref = scenario.u_ref is not None and problem.controls
+        self._given_params = [name for name in given if name not in problem.estimated]
+        self._controls = problem.controls
+        self._shared = problem.shared_parameters if problem.controls else tuple(defaults)
         if problem.following.function is not None:
             self._follow(problem)
         self._asked, self._delay = self.x_ref, problem.grid.delay
@@ -146,7 +148,7 @@ class Schedule:
                 for name in self._given_params
             }
             yield Demand(
-                changed(self._asked, step),
+                changed(self._asked, step) if self._controls else None,
                 changed(self.u_ref, step, slice(-1)) if self._given_u_ref else None,
                 {name: value for name, value in params.items() if value is not None} or None,
             )

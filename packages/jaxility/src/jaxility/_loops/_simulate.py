@@ -14,12 +14,13 @@ from jaxility._base import Array, JaxilityError, PathLike, checks, warn
 from jaxility._loops._ground import FallWatch, pushes
 from jaxility._loops._schedule import Demand, Schedule
 from jaxility._loops._score import runs_away, score
+from jaxility._loops._sensing import Sensors, drive
 from jaxility._pipeline import Artifact
 from jaxility._problem import Problem, next_state
 from jaxility.lowering import jit_quickly, scope
 from jaxility.manifest import Manifest
 from jaxility.robot import ArticulatedRobot, Preset, Robot, Scenario
-from jaxility.runtime import SOLVED, Controller, Step, path_of
+from jaxility.runtime import SOLVED, Controller, Estimate, Step, path_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +40,12 @@ class Simulation:
     """As each `Step` gave it."""
     runs_away: bool
     """Whether the run ends with its error growing, by the plant's own motion, and not slowing."""
+    y: Array
+    """What each step was given: the estimator's measurement, or else the state with its noise."""
+    estimates: tuple[Estimate, ...]
+    """One for each step, if the build has an estimator."""
+    _truth: dict[str, Array] = field(repr=False)
+    """The plant's value of each estimated parameter, at each step."""
     _fall: str | None = field(repr=False)
     _robot: Robot = field(repr=False)
     _manifest: Manifest = field(repr=False)
@@ -76,6 +83,8 @@ class Simulation:
             statuses=self.status,
             reasons=self.reason,
             cost=self.cost,
+            estimates=self.estimates,
+            truth=self._truth,
         )
 
     def animate(self, path: PathLike) -> Path:
@@ -89,9 +98,7 @@ def simulate(artifact: Artifact, scenario: Scenario | None = None) -> Simulation
     """Close the loop. A build for another machine runs as a host build of the same sources."""
     schedule = schedule_for(artifact, scenario)
     controller = artifact._built.host_controller()
-    return close_loop(
-        artifact, schedule, controller, lambda x, d: controller.step(x, **d._asdict())
-    )
+    return close_loop(artifact, schedule, controller, functools.partial(drive, controller))
 
 
 def schedule_for(artifact: Artifact, scenario: Scenario | None) -> Schedule:
@@ -126,14 +133,20 @@ def close_loop(
     watch, fall = FallWatch(robot, problem.template, schedule, given), None
     states, steps, measured = [schedule.x0], list[Step](), list[Array]()
     demands, sent = list[Demand](), [schedule.resting] * problem.delay
+    sensors, estimates = Sensors(artifact._built.problem, schedule), list[Estimate]()
     for k, demand in enumerate(schedule.demands()):
         if k in changes:
             states[-1] = states[-1] + changes[k]
         u_last = steps[-1].u if steps else np.zeros(problem.nu)
-        measured.append(states[-1] if schedule.noise is None else states[-1] + schedule.noise[k])
-        demands.append(schedule.with_action(demand, k, measured[-1], u_last))
+        measured.append(sensors.read(k, states[-1], u_last))
+        seen = sensors.for_policy(host, measured[-1], demand)
+        demands.append(schedule.with_action(demand, k, seen, u_last))
         if (step := control(measured[-1], demands[-1])) is None:
             break
+        if problem.estimator:
+            estimates.append(host.estimate())
+        if not problem.controls:
+            step = Step(np.clip(schedule.u_ref[k], *problem.box("u")), step.status)
         if problem.gaits and np.isfinite(states[-1]).all():
             schedule.note(k, host.footing())
         steps.append(step)
@@ -153,8 +166,19 @@ def close_loop(
         cost, violation = score(artifact._built.problem, schedule, x, applied)
         lost = runs_away(artifact._built.problem, schedule, x, applied, problem.precision)
     reasons = tuple(step.reason for step in steps)
-    private = fall, robot, artifact.manifest, tuple(demands), tuple(measured)
-    return Simulation(x, u, statuses, x_ref, u_ref, cost, violation, reasons, lost, *private)
+    y = np.array(measured)[: len(u), : sensors.size]
+    truth = {name: schedule.params[name][: len(u)] for name in artifact._built.problem.estimated}
+    rest = (
+        y,
+        tuple(estimates),
+        truth,
+        fall,
+        robot,
+        artifact.manifest,
+        tuple(demands),
+        tuple(measured),
+    )
+    return Simulation(x, u, statuses, x_ref, u_ref, cost, violation, reasons, lost, *rest)
 
 
 def why_not_ok(run: Simulation) -> str:

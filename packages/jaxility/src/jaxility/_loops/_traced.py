@@ -15,7 +15,7 @@ from jaxility._loops._trend import Trend
 from jaxility._pipeline import Artifact
 from jaxility._problem import followers_of, next_state, stage_cost, terms_in_jax
 from jaxility.robot import Scenario
-from jaxility.runtime import JaxController
+from jaxility.runtime import JaxController, JaxPlan, JaxStep
 
 
 class Run(NamedTuple):
@@ -102,8 +102,8 @@ class TracedLoop:
         def advance(carry: Any, k: Any) -> Any:
             state, x, sent, tally, history = carry
             x = x + self._push(k)
-            noise, process_noise = noise_at(scenario, k, problem.nx)
-            step, state = self._mpc.step(state, _noisy(x, noise), **self._told(k, changing=True))
+            noise, process_noise = noise_at(scenario, k, problem)
+            step, state = self._drive(state, k, self._sensed(k, x, noise), sent[-1])
             # A failed step's input is a fall-back, which no setting is to be judged by.
             u = jnp.where(step.solved, step.u, jax.lax.stop_gradient(step.u))
             last_u, applied = (sent := jnp.vstack([sent, u]))[:2]
@@ -137,6 +137,24 @@ class TracedLoop:
         lost = trend.runs_away(history, self._mpc.manifest.problem.precision)
         return tally._replace(violation=violation, runs_away=lost), rows, x
 
+    def _sensed(self, k: Any, x: Any, noise: Any) -> Any:
+        estimation, sensor = self._problem.estimation, self._scenario.sensor
+        y = _noisy(estimation.measure(x, self._parameters(k)) if estimation else x, noise)
+        return jnp.asarray(sensor(k, y), x.dtype) if sensor else y
+
+    def _drive(self, state: Any, k: Any, y: Any, last_u: Any) -> tuple[JaxStep, Any]:
+        """As `drive` does in Python."""
+        mpc, problem, told = self._mpc, self._problem, self._told(k, changing=True)
+        if problem.estimation is None:
+            return mpc.step(state, y, **told)
+        applied = None if problem.controls else last_u
+        estimate, state = mpc.observe(state, y, u=applied, params=told.pop("params"))
+        if problem.controls:
+            return mpc.step(state, **told)
+        u = jnp.clip(_at(self._u_ref, k), problem.u_min, problem.u_max).astype(y.dtype)
+        status, none = jnp.where(estimate.sound, 0, estimate.status), jnp.zeros((), "int32")
+        return JaxStep(u, status, JaxPlan(estimate.x[None], u[None]), none, none, None), state
+
     def _told(self, k: Any, *, changing: bool) -> dict[str, Any]:
         """Of what the scenario gives, either that which differs from step to step, or the rest."""
         scenario = self._scenario
@@ -146,16 +164,19 @@ class TracedLoop:
                 return None
             return _at(rows, k + samples if scenario.preview else k)
 
-        shared = self._problem.shared_parameters
+        problem = self._problem
+        shared = problem.shared_parameters if problem.controls else tuple(problem.parameters)
         params = {
             name: seen(self._params[name], 0 if name in shared else self._samples)
             for name in scenario.params or ()
+            if name not in problem.estimated
         }
-        return {
-            "x_ref": seen(self._x_ref, self._samples),
-            "u_ref": None if scenario.u_ref is None else seen(self._u_ref, self._samples[:-1]),
-            "params": {name: value for name, value in params.items() if value is not None},
-        }
+        told = {"params": {name: value for name, value in params.items() if value is not None}}
+        if problem.controls:
+            told["x_ref"] = seen(self._x_ref, self._samples)
+        if problem.controls and scenario.u_ref is not None:
+            told["u_ref"] = seen(self._u_ref, self._samples[:-1])
+        return told
 
     def _push(self, k: Any) -> Any:
         change = jnp.zeros(self._problem.nx)

@@ -8,14 +8,14 @@ from typing import Any
 
 from jaxility._base import JaxilityError, PathLike, as_path
 from jaxility._codegen import Project, identifier, write_project
-from jaxility._pipeline import _hierarchy_parity, _parity
+from jaxility._pipeline import _estimator_check, _hierarchy_parity, _parity
 from jaxility._pipeline._artifact import Artifact, Built
 from jaxility._pipeline._compile import compile_for_host, compile_project
 from jaxility._pipeline._describe import describe_build, describe_inputs
 from jaxility._pipeline._find_robot import find_robot
 from jaxility._pipeline._log import Log
 from jaxility._pipeline._setup import Setup, choose_setup
-from jaxility._pipeline._sizes import measure_workspace
+from jaxility._pipeline._sizes import lay_out_workspace
 from jaxility._problem import Problem
 from jaxility.backends import Backend
 from jaxility.compose import Composed, Composition, compose_with, guarded
@@ -37,7 +37,7 @@ from jaxility.targets import (
     prepare_to_link,
     why_not_here,
 )
-from jaxility.templates import make_problem
+from jaxility.templates import Estimator, make_problem, with_estimation
 
 
 def build(
@@ -46,6 +46,7 @@ def build(
     target: Target | str = "host",
     template: str | None = None,
     template_options: Mapping[str, Any] | None = None,
+    estimator: Estimator | PathLike | None = None,
     policy: Callable[..., Any] | PathLike | None = None,
     composition: Composition | None = None,
     out: PathLike | None = None,
@@ -62,6 +63,7 @@ def build(
     `template` is by default TrackingMPC, or CentroidalMPC for a `CentroidalRobot`. `out` is by
     default build/NAME, with the target's name added if that is not "host". `toolchain` is "zig" or
     "gcc", perhaps pinned as in "gcc==12.2". `budget` overrides the target's "flash" and "ram".
+    `estimator` is an `Estimator` or "file.py:name". Under the template "Estimator" it is alone.
     `policy` runs beside the controller as `composition` declares. It is a JAX function or
     "file.py:name", to be compiled in, or an exported file, whose actions you pass in.
     `progress` is given each line of the log as it is written.
@@ -76,6 +78,7 @@ def build(
     with ThreadPoolExecutor() as pool:  # whatever fails there, the real link will report
         pool.submit(prepare_to_link, setup.target, setup.toolchain)
         problem = make_problem(robot, template, options)
+        problem = with_estimation(robot, problem, estimator)
     problem = _fit(problem, setup)
     key = find_signing_key(signing_key, log.announce_key)
     log.problem(problem, setup.precision)
@@ -84,6 +87,8 @@ def build(
             f"a policy's guard needs a controller that predicts, and {problem.template} does not. "
             "Give the policy's action to it as x_ref or u_ref, and it keeps that within the limits."
         )
+    if not problem.controls and (policy is not None or composition is not None):
+        raise JaxilityError("a policy's guard needs a controller, and this is an estimator alone")
     composed = compose_with(problem, policy, composition)
     built = _make(robot, problem, composed, setup, log)
 
@@ -115,6 +120,7 @@ def _fit(problem: Problem, setup: Setup) -> Problem:
 def _make(
     robot: Robot, problem: Problem, composed: Composed | None, setup: Setup, log: Log
 ) -> Built:
+    survey = problem.estimation and _estimator_check.survey(problem, log)
     project = _generate(problem, composed, setup, log)
     parity: Any = _hierarchy_parity if problem.hierarchy else _parity
     inputs = describe_inputs(robot, problem, composed, setup, project)
@@ -125,7 +131,7 @@ def _make(
         twin = why_not_here(setup.target) and pool.submit(
             compile_for_host, project, inputs.digest()
         )
-        expected = parity.expect(problem, setup.precision)
+        expected = parity.expect(problem, setup.precision) if problem.controls else None
         actions = composed and composed.expect(problem)
         binaries = compiling.result()
     log.memory(binaries, project.implementation.dependency, setup)
@@ -135,8 +141,11 @@ def _make(
     built = Built(problem, project, manifest, binaries.files, libraries)
 
     controller = built.host_controller()
-    agreement = parity.compare(problem, controller, expected)
-    log("check", agreement + (", in a host build of the same sources" if twin else ""))
+    where = ", in a host build of the same sources" if twin else ""
+    if survey:
+        log("check", _estimator_check.compare(problem, built.host_controller(), survey) + where)
+    if expected:
+        log("check", parity.compare(problem, controller, expected) + where)
     if actions:
         log("check", compare_actions(controller.evaluate_policy, actions))
     return built
@@ -148,12 +157,13 @@ def _generate(problem: Problem, composed: Composed | None, setup: Setup, log: Lo
         implementation = guarded(implementation, composed, problem, setup.precision, setup.target)
         for line in composed.summary(problem.grid.dt):
             log("policy", line)
-    size = measure_workspace(problem, implementation, setup)
+    implementation, size = lay_out_workspace(problem, implementation, setup)
     project = write_project(problem, implementation, size, setup.precision, setup.target)
     workspace = project.workspace_size
     check_budget(setup.target, None, workspace)
     log("generate", f"{len(project.files)} files; the workspace takes {workspace:,} bytes")
-    log.work(implementation.most_work)
+    if problem.controls:
+        log.work(implementation.most_work)
     return project
 
 

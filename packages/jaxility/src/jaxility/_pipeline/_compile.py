@@ -51,8 +51,9 @@ def compile_project(project: Project, source_hash: str, setup: Setup) -> Binarie
                 _require_same_processor(image, folder / "src_about.o", dependency, target)
                 footprint = static_footprint(image)
             else:
+                entry = "feedback" if "src/interface.c" in project.files else "observe"
                 footprint, calls = firmware_footprint(toolchain, image)
-                doubles = calls.double_arithmetic(f"{project.prefix}_feedback")
+                doubles = calls.double_arithmetic(f"{project.prefix}_{entry}")
     check_budget(target, footprint.flash, footprint.ram)
     return Binaries(recipe, files, footprint, tuple(doubles))
 

@@ -12,7 +12,7 @@ from jaxility._base import Array
 from jaxility._codegen import Project
 from jaxility._pipeline._compile import Binaries
 from jaxility._pipeline._setup import Setup
-from jaxility._problem import Problem
+from jaxility._problem import Estimation, Problem
 from jaxility.backends import Feature
 from jaxility.compose import Composed
 from jaxility.lowering import Lowered, calls
@@ -42,6 +42,10 @@ _ROBOT = (
     "input_names",
 )
 _PROBLEM = (*_SYSTEM, "template", "Q", "R", "Q_terminal", "x_ref", "u_ref", "x_l1", "x_l2")
+_ESTIMATOR = (
+    *("alone", "estimated", "measured_quaternions", "start", "lower", "upper", "unseen"),
+    *("covariance", "noise", "process_noise"),
+)
 
 
 class Inputs(NamedTuple):
@@ -85,10 +89,12 @@ def describe_inputs(
         "constraints": [{"name": name, **vars(term)} for name, term in problem.constraints.items()],
         "terms": terms and _digest(terms),
         "composition": composed and _composition(composed),
+        "estimator": problem.estimation and _estimator(problem.estimation),
     }
     size, files = project.workspace_size, File.each_of(project.files)
+    own = problem.estimation.undisturbed if problem.estimation else problem.dynamics
     return Inputs(
-        describe_robot(robot, problem.dynamics, problem.integrator),
+        describe_robot(robot, own, problem.integrator),
         ProblemRecord.model_validate(fields),
         SourcesRecord(prefix=project.prefix, workspace_size=size, files=files),
     )
@@ -130,6 +136,19 @@ def _composition(composed: Composed) -> dict[str, Any]:
     program = composed.program
     policy = program and {"digest": program.digest(), "weights": program.weights}
     return {**vars(composed.guard), "policy": policy, "files": File.each_of(composed.exports)}
+
+
+def _estimator(estimation: Estimation) -> dict[str, Any]:
+    return {
+        **{name: getattr(estimation, name) for name in _ESTIMATOR},
+        **vars(estimation.gate),
+        **vars(estimation.fit),
+        "method": "MHE" if estimation.fit.horizon else "EKF",
+        "coordinates": estimation.coordinates.names,
+        "attitudes": estimation.coordinates.attitudes,
+        "motion": _digest(estimation.motion),
+        "sensor": _digest(estimation.sensor),
+    }
 
 
 def _parameters(values: Mapping[str, Array]) -> list[dict[str, Any]]:

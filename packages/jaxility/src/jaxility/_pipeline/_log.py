@@ -61,7 +61,10 @@ class Log:
             *["exact Hessian"] * (problem.method.hessian == "exact"),
             precision,
         ]
-        self("template", f"{problem.template}: {', '.join(facts)}")
+        self(
+            "template",
+            f"{problem.template}: {', '.join(facts if problem.controls else facts[-1:])}",
+        )
 
     def work(self, most: Work) -> None:
         self(

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jaxility._codegen import Implementation, write_project
+from jaxility._codegen import Implementation, room_for, write_project
 from jaxility._pipeline._setup import Setup
 from jaxility._problem import Problem
 from jaxility.targets import compiled, recipe_for
@@ -14,8 +14,22 @@ const struct {{ char mark[16]; unsigned long long size; }} probe = {{"{mark}", s
 """
 
 
-def measure_workspace(problem: Problem, implementation: Implementation, setup: Setup) -> int:
-    (name, header), target, toolchain = implementation.workspace, setup.target, setup.toolchain
+def lay_out_workspace(
+    problem: Problem, implementation: Implementation, setup: Setup
+) -> tuple[Implementation, int]:
+    """With a macro for where each further type starts, and the end of the last."""
+    size, places = _measure(problem, implementation, setup, *implementation.workspace), []
+    for macro, (name, header) in implementation.further_types.items():
+        size = room_for(size, implementation)
+        places.append(f"#define {macro} {size}")
+        size += _measure(problem, implementation, setup, name, header)
+    return replace(implementation, definitions=(*implementation.definitions, *places)), size
+
+
+def _measure(
+    problem: Problem, implementation: Implementation, setup: Setup, name: str, header: str
+) -> int:
+    target, toolchain = setup.target, setup.toolchain
     files = {file: text for file, text in implementation.files.items() if file.endswith(".h")}
     files["sizeof.c"] = _PROBE.format(header=header, mark=_MARK, name=name)
     probe = replace(implementation, files=files, attachments={})

@@ -4,6 +4,13 @@ from ._costs import (
     state_error as state_error,
 )
 from ._derivatives import stage_derivatives as stage_derivatives
+from ._disturbance import DISTURBANCE as DISTURBANCE, disturbed as disturbed
+from ._estimation import (
+    Coordinates as Coordinates,
+    Estimation as Estimation,
+    Fit as Fit,
+    Gate as Gate,
+)
 from ._hierarchy import Friction as Friction, Hierarchy as Hierarchy, Rows as Rows
 from ._in_jax import (
     followers_of as followers_of,

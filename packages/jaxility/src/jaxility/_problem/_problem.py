@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxility._base import Array
 
 if TYPE_CHECKING:
+    from jaxility._problem._estimation import Estimation
     from jaxility._problem._hierarchy import Hierarchy
     from jaxility._problem._outputs import Outputs
     from jaxility.lowering import Lowered
@@ -172,6 +173,8 @@ class Problem:
     following: Following
     walk: Walk | None = None
 
+    estimation: "Estimation | None" = None
+
     stage_values: Mapping[tuple[str, str], Array]
     """Each weight or limit that differs between stages, with an entry for each. The key is its
     name, and that of its cost or constraint if it has one."""
@@ -188,6 +191,16 @@ class Problem:
     @property
     def nu(self) -> int:
         return len(self.u_ref)
+
+    @property
+    def estimated(self) -> tuple[str, ...]:
+        """The parameters that the estimator gives."""
+        return self.estimation.estimated if self.estimation else ()
+
+    @property
+    def controls(self) -> bool:
+        """False if there is only an estimator."""
+        return not (self.estimation and self.estimation.alone)
 
     @property
     def implicit(self) -> bool:

@@ -12,5 +12,6 @@ class Feature(enum.StrEnum):
     IMPLICIT_LQR = "LQR with an implicit integrator"
     GAUSS_RATE_COST = "R_rate with the gauss integrator"
     LEGS = "gaits or whole-body contact"
+    ESTIMATION = "estimator"
     TUNING = "tuning"
     """Settings that trade nothing but time, among which a race finds the fastest."""

@@ -13,6 +13,7 @@ from ._records import (
     MANIFEST_FILE as MANIFEST_FILE,
     BinariesRecord as BinariesRecord,
     CompositionRecord as CompositionRecord,
+    EstimatorRecord as EstimatorRecord,
     File as File,
     Manifest as Manifest,
     ProblemRecord as ProblemRecord,

@@ -192,6 +192,37 @@ class CompositionRecord(Boxes):
     """The exported ones."""
 
 
+class EstimatorRecord(Record):
+    """A covariance is of the `coordinates`: the states, with three for a quaternion, and then the
+    estimated parameters."""
+
+    method: Literal["EKF", "MHE"]
+    alone: bool
+    estimated: tuple[str, ...]
+    coordinates: tuple[str, ...]
+    attitudes: tuple[int, ...]
+    measured_quaternions: tuple[int, ...]
+    start: Vector
+    """The state, and then the estimated parameters."""
+    covariance: Matrix
+    noise: Matrix
+    process_noise: Matrix
+    lower: Limits
+    upper: Limits
+    unseen: tuple[str, ...]
+    gate: float | None
+    patience: int
+    timeout: int | None
+    loss: str
+    loss_scale: float
+    horizon: int
+    iterations: int
+    tolerance: float
+    motion: Digest
+    sensor: Digest
+    """Of every operation and constant in the measurement and its Jacobian."""
+
+
 class ProblemRecord(System):
     template: str
     backend: str
@@ -243,6 +274,12 @@ class ProblemRecord(System):
     """What the back end could not do when it made this build."""
     instantaneous: bool = False
     """Whether a step solves a hierarchy of tasks, and not a horizon."""
+    estimator: EstimatorRecord | None = None
+
+    @property
+    def controls(self) -> bool:
+        """False if there is only an estimator."""
+        return not (self.estimator and self.estimator.alone)
 
 
 class SourcesRecord(Record):

@@ -13,6 +13,7 @@ from jaxility._pipeline import FILE_SUFFIXES
 
 # MuJoCo is never asked to open these: the reader drops them first.
 _APPEARANCE = ("skin", "texture")
+_SOURCES = ("robot", "estimator", "policy", "actions", "loss", "scenarios", "sample", "failed")
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class Folder:
             self._out(request["out"])
         if request.get("rebuild") and keys is not None:
             self._code("rebuilding with a key of your choice runs the commands that it signed")
-        for name in ("robot", "policy", "actions", "loss", "scenarios", "sample", "failed"):
+        for name in _SOURCES:
             if request.get(name) is not None:
                 self._source(name, request[name])
         if request.get("options") is not None:

@@ -24,8 +24,10 @@ class Scenario:
     parameters. For a robot from a file, `plant="mujoco"` is MuJoCo's simulation of that file.
     `pushes` maps a step to a sudden change just before it: of the base's velocity in the world's
     axes, of that and its angular velocity, or of the whole state.
-    `noise` is added to the state that the controller is given, and `process_noise` to each next
-    state. Each is Gaussian, and given as a covariance: a number, a diagonal or a matrix.
+    `noise` is added to the state that the controller is given, or to an estimator's measurement,
+    and `process_noise` to each next state. Each is Gaussian, and given as a covariance: a number, a
+    diagonal or a matrix. `sensor(step, y)` returns what then arrives, as with a fault or a NaN.
+    A parameter that is estimated goes to the plant alone.
     `actions` stands for a policy outside a composed build. It is called with the policy's inputs
     at the policy's rate, and returns an action, or `None` if it has none in time.
     """
@@ -43,6 +45,7 @@ class Scenario:
     noise: ArrayLike | None = None
     process_noise: ArrayLike | None = None
     seed: int | None = None
+    sensor: Callable[[int, Array], ArrayLike] | None = None
 
     def __post_init__(self) -> None:
         fields = vars(self)
@@ -61,6 +64,8 @@ class Scenario:
             fields["pushes"] = _pushes(self.pushes, self.steps)
         if self.actions is not None and not callable(self.actions):
             raise JaxilityError(f"actions must be a function; got {self.actions!r}")
+        if self.sensor is not None and not callable(self.sensor):
+            raise JaxilityError(f"sensor must be a function of a step and y; got {self.sensor!r}")
         if self.plant is not None and not callable(self.plant):
             fields["plant"] = choose(
                 "plant, other than a function step(x, u),", self.plant, ["mujoco"]

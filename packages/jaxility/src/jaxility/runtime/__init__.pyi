@@ -2,9 +2,11 @@ from ._controller import (
     Controller as Controller,
     Footing as Footing,
     Step as Step,
+    estimator_model as estimator_model,
     linearisation as linearisation,
     path_of as path_of,
 )
+from ._estimate import ESTIMATE_STATUSES as ESTIMATE_STATUSES, Estimate as Estimate
 from ._library import REASONS as REASONS, SOLVED as SOLVED, STATUSES as STATUSES
 from ._plan import Plan as Plan
 from ._settings import (
@@ -14,6 +16,7 @@ from ._settings import (
 )
 from .in_jax import (
     JaxController as JaxController,
+    JaxEstimate as JaxEstimate,
     JaxPlan as JaxPlan,
     JaxState as JaxState,
     JaxStep as JaxStep,

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from jaxility._base import Array, JaxilityError, checks
 from jaxility.compose import input_sizes
 from jaxility.manifest import Manifest
+from jaxility.runtime._estimate import Estimate, Estimating
 from jaxility.runtime._library import REASONS, STATUSES, Instance, pointer
 from jaxility.runtime._plan import Plan, PlanReader
 from jaxility.runtime._settings import Settings, narrow
@@ -68,7 +69,8 @@ class Controller:
         self._lock = threading.Lock()  # ctypes lets other threads run during a call
 
         # A step can take less time than NumPy does to find an array's address, so these stay.
-        self._step, self._u = self._c.bind("step"), self._empty(problem.nu)
+        self._step = self._c.bind("step") if problem.controls else _no_step
+        self._u = self._empty(problem.nu)
         self._to_u, self._path = pointer(self._u), np.zeros(2, np.intc)
         self._get_path = problem.composition and self._c.bind("get_path", *self._path[:, None])
 
@@ -118,7 +120,7 @@ class Controller:
 
     def step(
         self,
-        x: ArrayLike,
+        x: ArrayLike | None = None,
         *,
         x_ref: ArrayLike | None = None,
         u_ref: ArrayLike | None = None,
@@ -126,34 +128,98 @@ class Controller:
         action: ArrayLike | None = None,
         action_age: int = 0,
     ) -> Step:
-        """The input for the measured state. Whatever is left out keeps its last value.
+        """The input for the measured state, or else for the estimate. Any setting that is left out
+        keeps its last value.
 
         `action` is a policy's, computed outside from the state of `action_age` steps ago. It goes
         through the guard, and from then until `reset` no compiled policy runs.
         """
         with self._lock:
             try:
-                given = checks.borrowed_vector("x", x, self._problem.nx, finite=False)
+                state = self._state(x)
                 offer, reason = None if action is None else self._offer(action, action_age), None
                 if x_ref is not None or u_ref is not None or params is not None:
                     self._apply(self._change(x_ref, u_ref, params))
             except JaxilityError:
                 _refuse_traced(x, x_ref, u_ref, params, action)
                 raise
-            # Unlike NumPy, `array` overflows to infinity with no warning to be silenced first.
-            wide = self._problem.precision == "float64"
-            state = given if wide else array.array("f", given.tolist())
             if offer:
                 self._c.call("set_action", *offer)
-            if status := self._step(state.tobytes(), self._to_u):
+            if status := self._step(state, self._to_u):
                 self._c.accepted("step", STATUSES[status])
             if self._get_path:
                 self._get_path()
                 reason = REASONS[self._path[1]]
             return Step(self._u.astype(float), STATUSES[status], reason)
 
+    def _state(self, x: object) -> bytes | None:
+        problem = self._problem
+        if x is None or self._step is _no_step:
+            if not problem.controls:
+                _no_step()
+            if problem.estimator:
+                return None
+            raise JaxilityError("step needs the state x, as this build has no estimator")
+        given = checks.borrowed_vector("x", x, problem.nx, finite=False)
+        # Unlike NumPy, `array` overflows to infinity with no warning to be silenced first.
+        wide = problem.precision == "float64"
+        return (given if wide else array.array("f", given.tolist())).tobytes()
+
+    def observe(
+        self,
+        y: ArrayLike,
+        *,
+        u: ArrayLike | None = None,
+        params: Mapping[str, ArrayLike] | None = None,
+    ) -> Estimate:
+        """Predict with the last input, except at the first sample, and then correct with `y`.
+
+        A NaN is an entry that was not measured. `u` is the input that the machine was last given,
+        if that is not the last step's. `params` count from this sample on.
+        """
+        with self._lock:
+            try:
+                measured, calls = self._estimating.measurement(y, u)
+                calls += [] if params is None else self._change(None, None, params)
+            except JaxilityError:
+                _refuse_traced(y, u, params)
+                raise
+            self._apply(calls)
+            self._c.call("observe", measured)
+            return self._estimating.read()
+
+    def estimate(self) -> Estimate:
+        """The present one."""
+        with self._lock:
+            return self._estimating.read()
+
+    def set_estimate(
+        self,
+        *,
+        x: ArrayLike | None = None,
+        params: Mapping[str, ArrayLike] | None = None,
+        covariance: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        """Change those given, both now and as the start that `reset` goes back to."""
+        with self._lock:
+            self._c.call("set_estimate", *self._estimating.estimate(x, params, covariance))
+
+    def set_noise(
+        self,
+        *,
+        noise: ArrayLike | None = None,
+        process_noise: ArrayLike | Mapping[str, ArrayLike] | None = None,
+    ) -> None:
+        """Change those given of the estimator's two covariances."""
+        with self._lock:
+            self._c.call("set_noise", *self._estimating.noises(noise, process_noise))
+
+    @functools.cached_property
+    def _estimating(self) -> Estimating:
+        return Estimating(self._c, self._problem, self._settings.reals)
+
     def reset(self) -> None:
-        """Forget the plan, the inputs sent and any action. All settings stay."""
+        """Forget the plan, the inputs sent, any action and the estimate. All settings stay."""
         with self._lock:
             self._c.call("reset")
 
@@ -322,6 +388,15 @@ class Controller:
 
     def _empty(self, *shape: int) -> NDArray[Any]:
         return np.zeros(shape, self._problem.precision)
+
+
+def _no_step(*_: object) -> int:
+    raise JaxilityError("this build is an estimator alone, so it has no step; use `observe`")
+
+
+def estimator_model(controller: Controller, z: Array, u: Array) -> list[Array]:
+    """The next values and the measurement, each followed by its slopes."""
+    return controller._estimating.model(z, u)
 
 
 def _unpickled(libraries: Sequence[bytes], manifest: Manifest) -> Controller:

@@ -113,6 +113,8 @@ class Instance:
     def _function(self, name: str, result: Any = ctypes.c_int) -> Any:
         if name not in self._functions:
             function = getattr(self._library, f"{self._prefix}_{name}", None)
+            if function is None and not hasattr(self._library, f"{self._prefix}_step"):
+                raise JaxilityError(f"this build is an estimator alone, so it has no {name}")
             if function is None:
                 raise JaxilityError(
                     f"this build is too old to have {self._prefix}_{name}; build it again"

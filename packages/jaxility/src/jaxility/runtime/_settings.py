@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxility._base import Array, JaxilityError, checks, unknown
-from jaxility.manifest import Manifest, System
+from jaxility.manifest import Manifest, ProblemRecord, System
 from jaxility.runtime._library import ALL_STAGES
 from jaxility.runtime._tuning import Call
 
@@ -71,6 +71,7 @@ class Settings:
             for name, rows in (given := self._by_stage(params)).items():
                 if self._problem.gaits:
                     refuse_the_gaits_own(name)
+                refuse_the_estimators_own(self._problem, name)
                 if values := self._narrowed("params", rows).tobytes():
                     setter = ("set_parameter_preview",) if len(rows) > 1 else _ONE_PARAMETER
                     calls.append((*setter, self._offsets[name], values))
@@ -108,7 +109,7 @@ class Settings:
     def _by_stage(self, params: object) -> dict[str, Array]:
         if not isinstance(params, Mapping):
             raise JaxilityError(f"params must map names to values; got {params!r}")
-        rows, stages = {}, self._problem.horizon + 1
+        rows, stages = {}, self._problem.horizon + 1 if self._problem.controls else 1
         for name, given in params.items():
             if name not in self._defaults:
                 raise unknown("parameter", name, self._defaults)
@@ -166,6 +167,13 @@ def refuse_the_gaits_own(parameter: str) -> None:
         raise JaxilityError(
             f"the gait makes the parameter {parameter!r}. Command it with 'velocity' and 'gait', "
             "or build without one."
+        )
+
+
+def refuse_the_estimators_own(problem: ProblemRecord, parameter: str) -> None:
+    if problem.estimator and parameter in problem.estimator.estimated:
+        raise JaxilityError(
+            f"the parameter {parameter!r} is estimated. To say what it is, use `set_estimate`."
         )
 
 

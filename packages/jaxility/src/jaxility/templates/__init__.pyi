@@ -1,4 +1,6 @@
 from ._centroidal import centroidal_mpc as centroidal_mpc
+from ._estimation import with_estimation as with_estimation
+from ._estimator import Estimator as Estimator
 from ._gait import Gait as Gait
 from ._hierarchical import hierarchical_wbc as hierarchical_wbc
 from ._legged import whole_body_mpc as whole_body_mpc

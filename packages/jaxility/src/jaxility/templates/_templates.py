@@ -6,6 +6,7 @@ from jaxility._base import JaxilityError, choose, warn
 from jaxility._problem import Problem as Problem
 from jaxility.robot import ArticulatedRobot, CentroidalRobot, Robot
 from jaxility.templates._centroidal import centroidal_mpc
+from jaxility.templates._estimation import ALONE, without_controller
 from jaxility.templates._hierarchical import hierarchical_wbc
 from jaxility.templates._legged import whole_body_mpc
 from jaxility.templates._tracking import lqr, tracking_mpc
@@ -18,8 +19,9 @@ TEMPLATES: dict[str, Callable[..., Problem]] = {
     "HierarchicalWBC": hierarchical_wbc,
     "CentroidalMPC": centroidal_mpc,
     "WholeBodyMPC": whole_body_mpc,
+    ALONE: without_controller,
 }
-WITHOUT_CONTACT = ("LQR", "TrackingMPC", "WBC")
+WITHOUT_CONTACT = ("LQR", "TrackingMPC", "WBC", ALONE)
 
 
 def make_problem(robot: Robot, template: object, options: object) -> Problem:

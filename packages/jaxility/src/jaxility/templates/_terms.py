@@ -174,11 +174,8 @@ class _Function:
         self, what: str, function: Any, robot: Robot, parameters: Mapping[str, Array]
     ) -> None:
         self._function = function
-        # Any other third argument with a default is the function's own business.
-        self._count = (
-            2 if _takes(function, 2) and _third_argument(function) not in ("p", "params") else 3
-        )
-        if not _takes(function, self._count):
+        self._count = argument_count(function, 2)
+        if not self._count:
             raise JaxilityError(
                 f"{what} needs a function f(x, u) or f(x, u, params); got {function!r}"
             )
@@ -212,8 +209,14 @@ def _takes(function: Any, count: int) -> bool:
     return True
 
 
-def _third_argument(function: Any) -> str | None:
-    return next(iter(list(inspect.signature(function).parameters)[2:]), None)
+def argument_count(function: Any, least: int) -> int:
+    """`least`, or one more if it takes the parameters too, or zero if it takes neither. Any other
+    argument with a default is the function's own business."""
+    if _takes(function, least):
+        following = list(inspect.signature(function).parameters)[least : least + 1]
+        if following not in (["p"], ["params"]):
+            return least
+    return least + 1 if _takes(function, least + 1) else 0
 
 
 def _objective_term(name: str, given: Objective, uses_input: bool, stages: StageValues) -> CostTerm:

@@ -126,7 +126,8 @@ def tracking(
 
     region = Region(lowest, highest, np.append(x_ref, u_ref))
     dynamics, integrator, stage_substeps = discretise(robot, region, grid.time_steps)
-    if max(dynamics.jacobian.sparsity_out(0).get_col(), default=0) < dynamics.function.numel_in(0):
+    last_slope = max(dynamics.jacobian.sparsity_out(0).get_col(), default=0)
+    if last_slope < dynamics.function.numel_in(0) and template != "Estimator":
         warn(f"{robot.name}: the dynamics have no slope in u, so the controller cannot steer")
     return Problem(
         name=robot.name,

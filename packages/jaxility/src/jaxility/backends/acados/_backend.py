@@ -28,6 +28,7 @@ class Acados(Backend):
 
     def generate(self, problem: Problem, precision: str, target: Target) -> Implementation:
         find_backend(self.name, *[Feature.LEGS] * problem.method.shifts)
+        find_backend(self.name, *[Feature.ESTIMATION] * bool(problem.estimation))
         return generate(problem, target)
 
     def check_race(self, target: Target) -> None:

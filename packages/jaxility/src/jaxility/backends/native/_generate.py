@@ -24,14 +24,17 @@ _INCLUDES = "kernels/elementary.h", "kernels/products.h", "nlp/model.h"
 _HEAD = "/* Generated. */\n" + "".join(f'#include "{name}"\n' for name in _INCLUDES) + "\n"
 
 
-def generate(problem: Problem, precision: str, target: Target) -> Implementation:
+def generate(
+    problem: Problem, precision: str, target: Target, **functions: ca.Function
+) -> Implementation:
+    """`functions` are further ones of the model, which may read its parameters."""
     real = np.dtype(precision).itemsize
     lanes, memory = max(target.vector_bytes // real, 1), problem.memory
     nx, nu = problem.nx + memory, problem.nu
 
-    special = Specialisation()
-    slots = np.append(np.arange(nx), _padded(nx, lanes) + np.arange(nu))
-    padded = _padded(nx, lanes) + _padded(nu, lanes)
+    special = Specialisation(functions)
+    slots = np.append(np.arange(nx), padded_to(nx, lanes) + np.arange(nu))
+    padded = padded_to(nx, lanes) + padded_to(nu, lanes)
     own = np.delete(slots, np.s_[problem.nx : nx])
     places = np.full((nx, padded), ALWAYS_ZERO)
     places[: problem.nx, own] = add_dynamics(special, problem, own, padded)
@@ -53,7 +56,7 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     tolerance = problem.method.tolerance or (1e-3 if precision == "float32" else 1e-6)
     # Capped, so that the dual method's time and memory stay linear in the horizon.
     room = (4 + nu) * (8 if lanes > 1 else 6)  # a microcontroller's RAM is dearer
-    most_active = _padded(min(2 * problem.grid.horizon * nu, room), lanes)
+    most_active = padded_to(min(2 * problem.grid.horizon * nu, room), lanes)
     special.kernels |= {
         "SINGLE_PRECISION": int(precision == "float32"),
         "LANES": lanes,
@@ -89,7 +92,7 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     files = read_sources("backends/native/c")
     for floor in ("kernels", "qp", "nlp"):
         sources = read_sources(f"backends/native/c/{floor}")
-        sources["config.h"] = _config(floor, getattr(special, floor))
+        sources["config.h"] = config_header(floor, getattr(special, floor))
         files |= {
             f"{floor}/{name}": text for name, text in sources.items() if _is_used(name, special)
         }
@@ -105,7 +108,7 @@ def generate(problem: Problem, precision: str, target: Target) -> Implementation
     model |= {"tables": tables} if tables else {}
     files |= {f"model_{name}.c": _HEAD + declarations + text for name, text in model.items()}
     alignment, work = max(lanes * real, 8), most_work(problem, most_active)
-    return Implementation(_in_one_folder(files), ("solver", "solver.h"), alignment, work)
+    return Implementation(in_one_folder(files), ("solver", "solver.h"), alignment, work)
 
 
 def _is_used(file: str, special: Specialisation) -> bool:
@@ -125,7 +128,7 @@ def _is_used(file: str, special: Specialisation) -> bool:
     return bool(conditions.get(file, True))
 
 
-def _in_one_folder(files: Mapping[str, str]) -> dict[str, str]:
+def in_one_folder(files: Mapping[str, str]) -> dict[str, str]:
     """qp/dual.c becomes qp_dual.c, so that a user's own build can take `src/*.c`."""
     flat = {name: name.replace("/", "_") for name in files}
 
@@ -158,11 +161,11 @@ void ctl_model_{name}(const real *arguments, real *results) {{
 """
 
 
-def _padded(count: int, multiple: int) -> int:
+def padded_to(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def _config(floor: str, values: Mapping[str, Any]) -> str:
+def config_header(floor: str, values: Mapping[str, Any]) -> str:
     """A floor's config.h: a macro for each name in capitals, and a table for each other."""
     lines = [f"#define {name} {value}" for name, value in values.items() if name[0].isupper()]
     for name, table in values.items():

@@ -15,6 +15,7 @@ from jaxility.manifest import Manifest
 from jaxility.runtime._library import ALL_STAGES, Instance
 from jaxility.runtime._settings import Settings, narrow
 from jaxility.runtime._tuning import Tuning
+from jaxility.runtime.in_jax._estimate import EstimateLayout
 from jaxility.runtime.in_jax._given import Given, Key
 from jaxility.runtime.in_jax._held import parameter_offsets
 from jaxility.runtime.in_jax._script import ALIGNMENT, Argument, At, Call, Role, copying, script
@@ -65,7 +66,8 @@ class Calls:
             name: (At.workspace(start), len(table), int(table.shape[1]))
             for (name, table), start in zip(tables.items(), starts, strict=False)
         }
-        keys = [("action", 0), ("x_ref", 0), ("u_ref", 0), *(("limits", n) for n in range(3))]
+        keys = [(kind, 0) for kind in ("action", "applied", "x_ref", "u_ref")]
+        keys += [("limits", n) for n in range(3)]
         keys += [("parameter", number) for number in range(len(problem.parameters))]
         keys += product(("weight", "terminal"), range(2 + len(problem.costs)))
         self._settings = {key: number for number, key in enumerate(keys)}
@@ -79,13 +81,27 @@ class Calls:
         """The script that takes the workspace and the operands, and returns the workspace."""
         return self._script([*self._setters(given, 1)], [], threaded=True)
 
-    def to_step(self, given: Given, age: int, *, multipliers: bool, threaded: bool) -> Any:
+    def to_observe(self, given: Given, layout: EstimateLayout, *, threaded: bool) -> Any:
+        """The one that takes `y` after the workspace, and returns its reals and counts too."""
+        reals, counts = layout.addresses(len(given) + 3, self._real)
+        calls = [
+            *self._setters(given, 2),
+            self._call("observe", At.buffer(1), role=Role.STEP),
+            self._call("get_estimate", *reals[:3], role=Role.GETTER),
+            self._call("get_innovation", reals[3], counts[2], counts[1], role=Role.GETTER),
+        ]
+        return self._script(calls, layout.results, threaded)
+
+    def to_step(
+        self, given: Given, age: int, *, multipliers: bool, threaded: bool, measured: bool = True
+    ) -> Any:
         """The one that takes `x` after the workspace, and returns the reals and the counts too."""
         problem, starts = self._problem, self.results.starts
         reals, counts = At.buffer(len(given) + 3), At.buffer(len(given) + 4)
         u, X, U, *y = (reals.after(start * self._real) for start in starts.values())
         count = [counts.after(4 * index) for index in COUNTS]
-        calls = [*self._setters(given, 2, age), self._call("step", At.buffer(1), u, role=Role.STEP)]
+        x = At.buffer(1) if measured else None
+        calls = [*self._setters(given, 2, age), self._call("step", x, u, role=Role.STEP)]
         getters: list[tuple[Any, ...]] = [("get_iterations", count[SQP], count[QP])]
         if self._c.version >= 2:
             getters += [("get_plan", X, U, None), *[("get_plan_multipliers", *y)] * multipliers]
@@ -157,6 +173,8 @@ class Calls:
             yield from self._keep(kind, self._offsets[number], at, rows, size)
             for k in range(self._problem.horizon + 1):
                 yield self._call("set_parameters", k, self._kept(kind, k, 0))
+        elif kind == "applied":
+            yield self._call("set_applied_input", at)
         else:
             yield self._call("set_action", at, age)
 

@@ -9,11 +9,13 @@ import numpy as np
 from jaxility._base import JaxilityError, checks
 from jaxility._problem import Problem
 from jaxility.manifest import Manifest
+from jaxility.runtime._estimate import ESTIMATE_STATUSES, estimator_of
 from jaxility.runtime._library import REASONS, SOLVED, STATUSES, Instance
 from jaxility.runtime._settings import Settings
 from jaxility.runtime._tuning import Tuning
 from jaxility.runtime.in_jax._calls import QP, REASON, SQP, STATUS, Calls
 from jaxility.runtime.in_jax._derivative import plan_tangents
+from jaxility.runtime.in_jax._estimate import EstimateLayout, JaxEstimate
 from jaxility.runtime.in_jax._given import Given, read_settings, vector
 from jaxility.runtime.in_jax._held import (
     Held,
@@ -62,7 +64,7 @@ class JaxState:
 class JaxController:
     """A build's own C as a pure function. `as_jax` makes these."""
 
-    statuses, reasons = STATUSES, REASONS
+    statuses, reasons, estimate_statuses = STATUSES, REASONS, ESTIMATE_STATUSES
 
     def __init__(
         self,
@@ -102,10 +104,33 @@ class JaxController:
             (workspace,) = run(self._calls.to_set(given), operands, float)
         return JaxState(workspace, held and shaped_like(updated(held, given), held), self._build)
 
+    def observe(
+        self, state: JaxState, y: Any, *, u: Any = None, params: Any = None
+    ) -> tuple[JaxEstimate, JaxState]:
+        """As `Controller.observe`, with the state for the step."""
+        self._check(state)
+        record = self.manifest.problem
+        y = vector("y", y, len(estimator_of(record).noise))
+        given = read_settings(self.manifest, {"params": params})
+        if u is not None:
+            given["applied", 0] = vector("u", u, record.nu)[None]
+        (y, given), layout = self._admitted((y, given)), EstimateLayout(record)
+        script = self._calls.to_observe(given, layout, threaded=self._threaded)
+        workspace, *results = run(
+            script, [state.workspace, y, *self._calls.operands(given)], y.dtype
+        )
+        return layout.read(*results), JaxState(workspace, None, self._build)
+
     def step(
-        self, state: JaxState, x: Any, *, action: Any = None, action_age: int = 0, **settings: Any
+        self,
+        state: JaxState,
+        x: Any = None,
+        *,
+        action: Any = None,
+        action_age: int = 0,
+        **settings: Any,
     ) -> tuple[JaxStep, JaxState]:
-        """The input for the measured state, and the state for the next step.
+        """The input for the measured state or else the estimate, and the state for the next step.
 
         The settings are `x_ref`, `u_ref`, `Q`, `R`, `Q_terminal`, `R_rate`, `x_min`, `x_max`,
         `u_min` and `u_max`, and by name `params`, the costs' `weights` and `terminal_weights`, and
@@ -113,6 +138,13 @@ class JaxController:
         """
         self._check(state)
         record = self.manifest.problem
+        if not record.controls:
+            raise JaxilityError(
+                "this build is an estimator alone, so it has no step; use `observe`"
+            )
+        if not (measured := x is not None) and record.estimator is None:
+            raise JaxilityError("step needs the state x, as this build has no estimator")
+        x = x if measured else np.zeros(record.nx)
         x, given = vector("x", x, record.nx), read_settings(self.manifest, settings)
         held = state.settings
         if held and self._problem:
@@ -126,7 +158,7 @@ class JaxController:
             given["action", 0] = vector("action", action, record.nu)[None]
 
         x, given = self._admitted((x, given))
-        advance, operands = self._advance(given, age), self._calls.operands(given)
+        advance, operands = self._advance(given, age, measured), self._calls.operands(given)
         workspace, counts, u, *plan = advance(state.workspace, operands, (x, held))
         if held and state.settings:
             taken = counts[STATUS] < STATUSES.index("bad_argument")
@@ -155,10 +187,12 @@ class JaxController:
         admitted: T = same(arguments)
         return admitted
 
-    def _advance(self, given: Given, age: int) -> Any:
+    def _advance(self, given: Given, age: int, measured: bool) -> Any:
         calls, layout = self._calls, self._calls.results
         shapes: Any = {key: np.broadcast_to(0, value.shape) for key, value in given.items()}
-        script = functools.partial(calls.to_step, shapes, age, threaded=self._threaded)
+        script = functools.partial(
+            calls.to_step, shapes, age, threaded=self._threaded, measured=measured
+        )
 
         @jax.custom_jvp
         def advance(workspace: Any, operands: list[Any], inputs: Any) -> Any:
@@ -214,6 +248,11 @@ def _why_no_derivative(manifest: Manifest, problem: Problem | None) -> str | Non
         )
     if problem.hierarchy:
         return f"{problem.template} has no derivative; compare settings with `jaxility.campaign`"
+    if problem.estimation:
+        return (
+            "an estimator's gate and its window have no derivative. Differentiate or tune a build "
+            "without the estimator, or compare settings with `jaxility.campaign`."
+        )
     if problem.method.shifts:
         return (
             "a plan that moves on with a schedule of contacts, as WholeBodyMPC's and a gait's do, "

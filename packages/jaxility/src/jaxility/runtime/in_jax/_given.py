@@ -15,7 +15,7 @@ import numpy as np
 from jaxility._base import Array, JaxilityError, checks, unknown
 from jaxility._problem import RATE_COST
 from jaxility.manifest import Manifest, ProblemRecord
-from jaxility.runtime._settings import refuse_the_gaits_own
+from jaxility.runtime._settings import refuse_the_estimators_own, refuse_the_gaits_own
 
 type Key = tuple[str, int]
 """A kind of setting, and which one: a parameter or a weight by its number, with Q and R first, or
@@ -110,7 +110,9 @@ def _parameters(problem: ProblemRecord, params: Any) -> Iterator[tuple[Key, jax.
         number, what = _number("parameter", name, problem.parameters), f"parameter {name!r}"
         if problem.gaits:
             refuse_the_gaits_own(name)
-        stages = 1 if name in problem.shared_parameters else problem.horizon + 1
+        refuse_the_estimators_own(problem, name)
+        once = name in problem.shared_parameters or not problem.controls
+        stages = 1 if once else problem.horizon + 1
         rows = _rows(what, reals(what, value), problem.parameters[number].shape, stages)
         if rows.size:
             yield ("parameter", number), rows.reshape(len(rows), -1)

@@ -20,12 +20,20 @@ enum {
     MEMORY,
     TUNE,
     ACTION,
+    SENSE,
     REFUSED = 255
 };
 
 #define PROTOCOL_VERSION 1
 #define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#define MOST_VALUES LARGER(LARGER(CTL_NX, CTL_NU), CTL_NP)
+#ifdef CTL_ESTIMATOR_ALONE
+#define SENSED (CTL_NY + CTL_NU) /* the measurement, and the input that led to it */
+#elif defined(CTL_NY)
+#define SENSED CTL_NY
+#else
+#define SENSED 0
+#endif
+#define MOST_VALUES LARGER(LARGER(CTL_NX, CTL_NU), LARGER(CTL_NP, SENSED))
 
 /* The payload of every request: one number, then as many values as its kind takes. */
 typedef struct {
@@ -107,6 +115,7 @@ static void answer_status(const request *r, int status) {
     answer(r, (uint64_t)status, 0, 0, NULL, 0);
 }
 
+#ifndef CTL_ESTIMATOR_ALONE
 static void answer_step(const request *r, ctl_workspace *workspace) {
     struct {
         ctl_real u[CTL_NU];
@@ -127,6 +136,39 @@ static void answer_step(const request *r, ctl_workspace *workspace) {
     answer(r, (uint64_t)status, prepared - start, end - prepared, &result, size);
 }
 
+#endif
+
+#ifdef CTL_NY
+/* As a step's, but its bytes are the input, the estimate, any reason and the estimate's status. */
+static void answer_sensing(const request *r, ctl_workspace *workspace) {
+    struct {
+        ctl_real u[CTL_NU], z[CTL_NX + CTL_ESTIMATED];
+        uint8_t reason, status;
+    } result = {{0}, {0}, 0, 0};
+    const uint64_t start = port_nanoseconds();
+#if !CTL_ESTIMATED && !CTL_ESTIMATOR_ALONE /* new parameters would undo it */
+    ctl_prepare(workspace);
+#endif
+    const uint64_t prepared = port_nanoseconds();
+#ifdef CTL_ESTIMATOR_ALONE
+    const int status = ctl_set_applied_input(workspace, &r->payload.values[CTL_NY]);
+    ctl_observe(workspace, r->payload.values);
+#else
+    ctl_observe(workspace, r->payload.values);
+    const int status = ctl_feedback(workspace, NULL, result.u);
+#endif
+    const uint64_t end = port_nanoseconds();
+    result.status = (uint8_t)ctl_get_estimate(workspace, result.z, result.z + CTL_NX, NULL);
+#ifdef CTL_COMPOSED
+    int path, reason = CTL_REASON_STALE;
+    ctl_get_path(workspace, &path, &reason);
+    result.reason = (uint8_t)reason;
+#endif
+    const size_t size = sizeof result.u + sizeof result.z + 2;
+    answer(r, (uint64_t)status, prepared - start, end - prepared, &result, size);
+}
+#endif
+
 void serve(void) {
     static ctl_workspace workspace;
     static request r;
@@ -140,14 +182,20 @@ void serve(void) {
         } else if (kind == INIT) {
             ctl_destroy(&workspace);
             answer_status(&r, ctl_init(&workspace));
+        } else if (kind == PARAMETERS && holds(&r, CTL_NP)) {
+            answer_status(&r, ctl_set_parameters(&workspace, stage, values));
+#ifndef CTL_ESTIMATOR_ALONE
         } else if (kind == STATE_REFERENCE && holds(&r, CTL_NX)) {
             answer_status(&r, ctl_set_state_reference(&workspace, stage, values));
         } else if (kind == INPUT_REFERENCE && holds(&r, CTL_NU)) {
             answer_status(&r, ctl_set_input_reference(&workspace, stage, values));
-        } else if (kind == PARAMETERS && holds(&r, CTL_NP)) {
-            answer_status(&r, ctl_set_parameters(&workspace, stage, values));
         } else if (kind == STEP && holds(&r, CTL_NX)) {
             answer_step(&r, &workspace);
+#endif
+#ifdef CTL_NY
+        } else if (kind == SENSE && holds(&r, SENSED)) {
+            answer_sensing(&r, &workspace);
+#endif
         } else if (kind == MEMORY) {
             answer(&r, ctl_workspace_size(), port_stack_used(), 0, NULL, 0);
 #ifdef CTL_COMPOSED

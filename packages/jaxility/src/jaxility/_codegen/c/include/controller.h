@@ -77,6 +77,7 @@ int ctl_destroy(ctl_workspace *workspace);
 
 /* @declarations@ */
 
+#ifndef CTL_ESTIMATOR_ALONE
 /* Control ------------------------------------------------------------------------------------- */
 
 /* Turn the measured state `x` into an input `u`, which is finite and within its bounds whatever
@@ -266,6 +267,7 @@ int ctl_evaluate_policy(ctl_workspace *workspace, const float *observation, floa
 
 /* Returns a name, not a status. */
 const char *ctl_reason_name(int reason);
+#endif
 #endif
 
 /* About this build: these return values, not statuses ----------------------------------------- */

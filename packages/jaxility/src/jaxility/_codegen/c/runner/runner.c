@@ -2,6 +2,7 @@
 #define _XOPEN_SOURCE 700
 
 #include <errno.h>
+#include <math.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -131,17 +132,36 @@ static void note_worst(int64_t *worst, int64_t since) {
     *worst = delay > *worst ? delay : *worst;
 }
 
+/* From the sensors to what hook_act takes. Returns its status, or a refusal if a hook ends the run.
+ */
+static int decide(ctl_workspace *controller, ctl_real *result) {
+#ifdef CTL_NY
+    ctl_real y[CTL_NY];
+    for (int i = 0; i < CTL_NY; ++i) {
+        y[i] = (ctl_real)NAN;
+    }
+    if (hook_sense(controller, y) || ctl_observe(controller, y) >= CTL_BAD_ARGUMENT) {
+        return CTL_BAD_ARGUMENT;
+    }
+#ifdef CTL_ESTIMATOR_ALONE
+    return ctl_get_estimate(controller, result, NULL, NULL);
+#else
+    return ctl_feedback(controller, NULL, result);
+#endif
+#else
+    static ctl_real x[CTL_NX];
+    return hook_sense(controller, x) ? CTL_BAD_ARGUMENT : ctl_feedback(controller, x, result);
+#endif
+}
+
 /* False if a hook ended the run. */
 static bool run(ctl_workspace *controller, long long cycles, tally *t) {
     const int64_t period = CTL_DT < 1e-9 ? 1 : (int64_t)(CTL_DT * 1e9 + 0.5);
-    ctl_real x[CTL_NX] = {0}, u[CTL_NU];
+    ctl_real result[CTL_NX > CTL_NU ? CTL_NX : CTL_NU];
     for (int64_t start = now(); !interrupted; sleep_until(start)) {
         note_worst(&t->worst_wake, start);
-        if (hook_sense(controller, x)) {
-            return false;
-        }
-        const int status = ctl_feedback(controller, x, u);
-        if (status >= CTL_BAD_ARGUMENT || hook_act(controller, u, status)) {
+        const int status = decide(controller, result);
+        if (status >= CTL_BAD_ARGUMENT || hook_act(controller, result, status)) {
             return false;
         }
         note_worst(&t->worst_act, start);
@@ -150,7 +170,9 @@ static bool run(ctl_workspace *controller, long long cycles, tally *t) {
         int path, reason;
         t->by_policy += !ctl_get_path(controller, &path, &reason) && path == CTL_PATH_POLICY;
 #endif
+#if !CTL_ESTIMATED && !CTL_ESTIMATOR_ALONE /* new parameters would undo it */
         ctl_prepare(controller);
+#endif
 
         /* After an overrun, stay on the grid rather than run late cycles back to back. */
         const int64_t missed = (now() - start) / period;

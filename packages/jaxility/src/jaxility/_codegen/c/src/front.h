@@ -129,6 +129,26 @@ void ctl_model_gait_advance(const ctl_real *arguments, ctl_real *results);
 #define ctl_advance_gait(...) ((void)0)
 #endif
 
+#ifdef CTL_NY
+/* The estimator's. ctl_state_for_step returns `x` or, for NULL, the estimate in `room`. */
+void ctl_start_estimator(ctl_workspace *workspace);
+void ctl_reset_estimator(ctl_workspace *workspace);
+const ctl_real *ctl_state_for_step(ctl_workspace *workspace, const ctl_real *x, ctl_real *room);
+void ctl_note_input(ctl_workspace *workspace, const ctl_real *u);
+void ctl_note_parameters(ctl_workspace *workspace, stages at, const ctl_real *values, int offset,
+                         int count);
+#else
+#define ctl_start_estimator(...) ((void)0)
+#define ctl_reset_estimator(...) ((void)0)
+#define ctl_note_input(...) ((void)0)
+#define ctl_note_parameters(...) ((void)0)
+#endif
+#if CTL_ESTIMATED
+void ctl_hand_over(ctl_workspace *workspace); /* the estimated parameters, to the solver */
+#else
+#define ctl_hand_over(...) ((void)0)
+#endif
+
 /* The input that the next one follows. */
 static inline void last_input(const ctl_workspace *workspace, ctl_real *u) {
     const front *f = (const front *)workspace;

@@ -10,6 +10,7 @@ int ctl_init(ctl_workspace *workspace) {
         return CTL_NOT_INITIALISED;
     }
     f->magic = MAGIC;
+    ctl_start_estimator(workspace);
     if (!ctl_apply_defaults(workspace)) {
         ctl_destroy(workspace);
         return CTL_BAD_ARGUMENT;
@@ -23,6 +24,7 @@ int ctl_reset(ctl_workspace *workspace) {
         return CTL_NOT_INITIALISED;
     }
     ctl_solver_reset(workspace);
+    ctl_reset_estimator(workspace);
     f->has_sent = false;
 #ifdef CTL_FEET
     memset(f->gait.memory, 0, sizeof f->gait.memory);
@@ -50,6 +52,7 @@ int ctl_prepare(ctl_workspace *workspace) {
         return CTL_NOT_INITIALISED;
     }
     ctl_lay_out_gait(workspace);
+    ctl_hand_over(workspace);
     return ctl_solver_prepare(workspace);
 }
 
@@ -70,6 +73,7 @@ int ctl_set_applied_input(ctl_workspace *workspace, const ctl_real *u) {
         return refusal(workspace);
     }
     send(f, u);
+    ctl_note_input(workspace, u);
     return CTL_OK;
 }
 
@@ -102,6 +106,10 @@ static void cross_delay(ctl_workspace *workspace, front *f, ctl_real *x) {
 
 int ctl_feedback(ctl_workspace *workspace, const ctl_real *x, ctl_real *u) {
     front *f = front_of(workspace);
+#ifdef CTL_NY
+    ctl_real estimate[CTL_NX];
+    x = f && u ? ctl_state_for_step(workspace, x, estimate) : x;
+#endif
     if (!f || !x || !u) {
         return refusal(workspace);
     }
@@ -122,6 +130,7 @@ int ctl_feedback(ctl_workspace *workspace, const ctl_real *x, ctl_real *u) {
     ctl_guard_step(workspace, status, x, start, own);
 #endif
     ctl_advance_gait(workspace, start);
+    ctl_note_input(workspace, own);
     memcpy(u, own, sizeof own);
     return status;
 }

@@ -3,10 +3,12 @@
 
 void ctl_solver_set_state_reference(ctl_workspace *workspace, stages at, const real *x_ref) {
     ctl_put_reference(nlp_of(workspace), at.first, at.end, x_ref, 0, CTL_NX);
+    ctl_note_state_reference(workspace, at, x_ref);
 }
 
 void ctl_solver_set_input_reference(ctl_workspace *workspace, stages at, const real *u_ref) {
     ctl_put_reference(nlp_of(workspace), at.first, at.end, u_ref, U0, NU);
+    ctl_note_input_reference(workspace, at, u_ref);
 }
 
 #if ANY_SHARED
@@ -28,6 +30,7 @@ const real *ctl_solver_shared_parameters(const ctl_workspace *workspace, int off
 
 void ctl_solver_set_parameters(ctl_workspace *workspace, stages at, const real *values, int offset,
                                int count) {
+    ctl_note_parameters(workspace, at, values, offset, count);
 #if ANY_SHARED
     bool shared;
     offset = place_of(offset, &shared);

@@ -5,11 +5,29 @@
 #include "front.h"
 #include "nlp/nlp.h"
 
+#if CTL_ESTIMATED
+/* See estimator_coupling.c. */
+typedef struct {
+    real parameters[CTL_ESTIMATED];                      /* the last that were sound */
+    real x_ref[HORIZON + 1][CTL_NX], u_ref[HORIZON][NU]; /* as they were set */
+    bool current; /* whether the solver has what comes of these */
+    bool moved;   /* whether that has another x_ref */
+} coupling;
+void ctl_note_state_reference(ctl_workspace *workspace, stages at, const real *x_ref);
+void ctl_note_input_reference(ctl_workspace *workspace, stages at, const real *u_ref);
+#else
+#define ctl_note_state_reference(...) ((void)0)
+#define ctl_note_input_reference(...) ((void)0)
+#endif
+
 typedef struct {
     front front;
     nlp_solver nlp;
 #if STAGE_HESSIANS
     real floors[BLOCKS][2]; /* each weight's part of the cost's floor, running and terminal */
+#endif
+#if CTL_ESTIMATED
+    coupling coupling;
 #endif
 } solver;
 
