@@ -57,10 +57,20 @@ def test_the_panda_settles_within_a_millimetre_with_an_unknown_kilogram(tmp_path
     assert run.ok
     settled = max(map(miss, run.x[300::5]))
 
+    # Nor may the gate set up a cycle of its own, when the noises are badly chosen.
+    controller, x, rng = artifact.load(), np.array(READY), np.random.default_rng(0)
+    controller.set_noise(process_noise={"x": np.repeat([0, 1e-4], 7), "disturbance": 1e-3})
+    statuses = []
+    for _ in range(400):
+        statuses.append(controller.observe(x[:7] + 1e-4 * rng.normal(size=7)).status)
+        x = plant(x, controller.step().u)
+    assert "diverged" not in statuses
+    assert set(statuses[200:]) == {"ok"}
+    assert miss(x) < 1e-3
+
     # The same controller, given the true state and no estimate.
     controller, x = artifact.load(), np.array(READY)
     for _ in range(400):
         x = plant(x, controller.step(x).u)
-    print(f"{1e3 * settled:.3f} mm, and {1e3 * miss(x):.1f} mm without")
     assert settled < 1e-3
     assert miss(x) > 5e-3

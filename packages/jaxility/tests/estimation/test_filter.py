@@ -97,7 +97,6 @@ def test_it_matches_numpy_with_entries_missing_and_either_sign_of_the_attitude(a
         assert estimate.status == "ok"
         assert (np.isnan(estimate.innovation) == np.isnan(y)).all()
         z = advance(z, u := rng.normal(size=3))
-    print(f"{worst=:.1e}")
     assert worst < 1e-9
 
 
@@ -124,7 +123,6 @@ def test_its_normalised_errors_are_consistent_over_a_thousand_runs(artifact):
         errors = np.array([*map(Turning.minus, truth[:, k], found[:, k])])
         weighed = np.linalg.solve(estimates.covariance[:, k], errors[..., None])[..., 0]
         mean = np.sum(errors * weighed, axis=1).mean()
-        print(f"{k=} {mean=:.3f} in {low:.2f} to {high:.2f}")
         assert low < mean < high
     assert np.mean(estimates.innovation**2) == pytest.approx(1, abs=0.02)
 

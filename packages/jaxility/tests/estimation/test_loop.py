@@ -36,7 +36,6 @@ def cartpole(tmp_path_factory):
 
 def assert_balances(run):
     assert run.ok
-    print("position and angle", np.abs(run.x[150:, :2]).max(axis=0), run.x[150:, 0].mean())
     assert np.abs(run.x[150:, :2]).max() < 0.03
     assert abs(run.x[150:, 0].mean()) < 0.005
     assert run.estimates[-1].params["disturbance"] == pytest.approx([3], abs=0.2)
@@ -169,7 +168,6 @@ def test_the_quadrotor_learns_its_mass_in_flight(tmp_path):
     assert run.ok
     for k in (149, 299):
         offset = run.x[k - 50 : k, :3].mean(axis=0) - 1
-        print(run.estimates[k].params, offset)
         assert run.estimates[k].params["mass"] == pytest.approx(mass[k], rel=0.005)
         assert np.abs(offset).max() < 0.01
     calm = jaxility.simulate(artifact, dataclasses.replace(scenario, noise=None))

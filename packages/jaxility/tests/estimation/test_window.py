@@ -50,7 +50,6 @@ def test_it_is_the_kalman_filter_on_a_linear_problem(tmp_path):
         step = lambda z, u=u, now=now: np.append(dynamics(z[:4], u + z[4:], now), z[4])
         theirs.predict(step)
         z = step(z) + shove @ rng.normal(size=2)
-    print(f"{worst=:.1e}")
     assert worst < 1e-9
 
 
@@ -116,7 +115,6 @@ def test_it_is_ipopts_optimum_within_bounds_and_under_a_robust_loss(tmp_path):
         priors.append(Kalman(estimate.x, estimate.covariance, PROCESS, None))
         priors[-1].predict(lambda x: step(x, us[-1]))
         x = step(x, us[-1]).clip(0, UPPER)
-    print(f"{worst=:.1e} {at_bounds=}")
     assert at_bounds.min() >= 3
     assert worst < 1e-6
 

@@ -98,6 +98,7 @@ void ctl_whiten(filter *f, const real *y, reading *r) {
 
 void ctl_restart_filter(filter *f) {
     f->now = f->start;
+    f->wary = 0;
     for (int i = 0; i < CTL_NY; ++i) {
         f->sensors[i] = (sensor){.innovation = (real)NAN};
     }
@@ -188,13 +189,13 @@ void ctl_filter_sample(ctl_workspace *workspace, const real *y) {
     } else if (f->doubt > 0 && v.widened) {
         f->doubt = PATIENCE + 1;
     } else if (f->doubt > 0) {
-        f->doubt -= v.measured;
+        f->doubt -= v.measured && !v.forced;
     }
-    f->status = f->doubt > 0 ? CTL_ESTIMATE_DIVERGED
-                : v.widened  ? CTL_ESTIMATE_RECOVERING
-                : v.gated    ? CTL_ESTIMATE_OUTLIER
-                : !fitted    ? CTL_ESTIMATE_MAX_ITERATIONS
-                             : CTL_ESTIMATE_OK;
+    f->status = f->doubt > 0            ? CTL_ESTIMATE_DIVERGED
+                : v.widened || v.forced ? CTL_ESTIMATE_RECOVERING
+                : v.gated               ? CTL_ESTIMATE_OUTLIER
+                : !fitted               ? CTL_ESTIMATE_MAX_ITERATIONS
+                                        : CTL_ESTIMATE_OK;
     memcpy(f->moving_with, f->known, sizeof f->known);
     f->started = true;
     f->taken = false;

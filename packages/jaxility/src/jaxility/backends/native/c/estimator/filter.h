@@ -32,7 +32,8 @@ typedef struct {
 typedef struct {
     real innovation; /* in standard deviations */
     int strikes, unrest;
-    bool trusted, outlier;
+    bool trusted; /* whether it has ever agreed; until then, the start is but a guess */
+    bool outlier;
 } sensor;
 
 typedef struct {
@@ -50,6 +51,7 @@ typedef struct {
     int status, iterations;
     int silence; /* samples since an entry was taken */
     int doubt;   /* samples that must yet agree, before the estimate is sound again */
+    int wary;    /* samples until the last widening is forgotten */
     bool correlated;
     bool started; /* whether there has been a sample, so that the next one is predicted */
     bool taken;   /* whether a step has had this sample */
@@ -76,6 +78,7 @@ bool ctl_cholesky(const real *P, int size, const real *present, bool definite, r
 /* filter_gate.c */
 typedef struct {
     bool measured; /* whether any entry is left to take */
+    bool forced;   /* whether one is taken as it is, from beyond the gate */
     bool gated, widened, lost;
 } verdict;
 verdict ctl_gate(filter *f, real *y, const reading *r);

@@ -4,12 +4,20 @@
  * back. Up to PATIENCE strikes, it is an outlier and is left out. After that it is the estimate
  * that must be wrong, so the covariance is widened until the entry fits. An estimate that needs
  * this again and again is lost.
+ *
+ * The cause may be a model that is worse than its process noise admits. To gate and widen in turn
+ * would then shake the machine. So while it is wary after a widening, the filter takes any entry
+ * that is only moderately out. At first that is all, and later it widens again.
  */
 #include "filter.h"
 
-/* A widening adds so much to a sensor's unrest, and any other measurement of it takes one off. */
+/* A widening adds so much to a sensor's unrest. An entry that is forced adds one, and one that
+ * agrees takes one off. */
 #define UNREST 8
 #define MOST_UNREST (20 * UNREST)
+#define WARY_SAMPLES 100
+#define SETTLING_SAMPLES 30
+#define MODERATE (10 * GATE)
 
 /* Start again from here, at least as unsure as at first, and with no correlation to carry the jump
  * into what was not measured. A parameter is in doubt by as much as it has moved, since it may have
@@ -56,6 +64,7 @@ verdict ctl_gate(filter *f, real *y, const reading *r) {
         real seen[ROW];
         times(f->now.U[0], r->H[i], seen);
         s->innovation = r->y[i] / LIBM(sqrt)(block_dot(seen, seen, ROW) + f->noise[i][i]);
+        const bool moderate = f->wary > 0 && absolute(s->innovation) <= MODERATE;
         if (isinf(y[i])) {
             s->outlier = true;
         } else if (!isfinite(s->innovation)) { /* the sensor's model is undefined here */
@@ -65,7 +74,10 @@ verdict ctl_gate(filter *f, real *y, const reading *r) {
             s->trusted = true;
             s->strikes -= s->strikes > 0;
             s->unrest -= s->unrest > 0;
-        } else if (s->trusted && s->strikes < PATIENCE) { /* until then, x0 is but a guess */
+        } else if (moderate && f->wary > WARY_SAMPLES - SETTLING_SAMPLES) {
+            v.forced = true;
+            ++s->unrest;
+        } else if (!moderate && s->trusted && s->strikes < PATIENCE) {
             s->outlier = true;
             ++s->strikes;
         } else {
@@ -80,5 +92,6 @@ verdict ctl_gate(filter *f, real *y, const reading *r) {
     if (v.widened) {
         widen(f, r, lasting);
     }
+    f->wary = v.widened ? WARY_SAMPLES : f->wary - (f->wary > 0 && v.measured);
     return v;
 }
