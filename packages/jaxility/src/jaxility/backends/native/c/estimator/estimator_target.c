@@ -119,7 +119,7 @@ static bool cancel(const real *x, real (*A)[CTL_NX], real (*B)[NU], real allowed
 
 bool ctl_find_target(ctl_workspace *workspace, const real *x_ref, const real *u_ref,
                      const real *wanted, real *of_input, real *of_state) {
-    real allowed = 0;
+    real slight = 0;
     bool moved = false;
     for (int n = 0; n < NEWTON_STEPS && (n == 0 || moved || !INPUT_AFFINE); ++n) {
         real x[CTL_NX], u[NU], next[CTL_NX], A[CTL_NX][CTL_NX], B[CTL_NX][NU];
@@ -135,11 +135,9 @@ bool ctl_find_target(ctl_workspace *workspace, const real *x_ref, const real *u_
         for (int i = 0; i < CTL_NX; ++i) {
             error.effect[i] = (next[i] - wanted[i]) - (x[i] - x_ref[i]);
         }
-        if (n == 0) {
-            allowed = SLIGHT * SLIGHT * sum_of_products(error.effect, error.effect) +
-                      ROUND_OFF * ROUND_OFF * sum_of_products(next, next);
-        }
-        const bool moves = cancel(x, A, B, allowed, &error);
+        slight = n == 0 ? SLIGHT * SLIGHT * sum_of_products(error.effect, error.effect) : slight;
+        const real rounding = ROUND_OFF * ROUND_OFF * sum_of_products(next, next);
+        const bool moves = cancel(x, A, B, rounding + (moved ? 0 : slight), &error);
         if (!all_finite(error.shift, SHIFTS)) {
             break;
         }

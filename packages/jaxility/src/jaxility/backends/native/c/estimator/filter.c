@@ -128,14 +128,22 @@ static void predict(ctl_workspace *workspace, filter *f) {
     triangularise(f->scratch, f->process[0], f->now.U);
 }
 
+static void compare(ctl_workspace *workspace, filter *f, const real *y) {
+    ctl_find_readings(workspace, &(model_point){f->now.z, f->known}, 1, f->readings);
+    ctl_find_residuals(y, f->readings);
+}
+
 /* Leaves in `taken` the entries of y that pass, and their residuals in the first reading. */
 static verdict screen(ctl_workspace *workspace, filter *f, const real *y, real *taken) {
     for (int i = 0; i < CTL_NY; ++i) {
         taken[i] = y ? y[i] : (real)NAN;
     }
-    ctl_find_readings(workspace, &(model_point){f->now.z, f->known}, 1, f->readings);
-    ctl_find_residuals(taken, f->readings);
-    return ctl_gate(f, taken, f->readings);
+    compare(workspace, f, taken);
+    const verdict v = ctl_gate(f, taken, f->readings);
+    if (CTL_ESTIMATED && v.widened) { /* which may have moved a parameter */
+        compare(workspace, f, taken);
+    }
+    return v;
 }
 
 /* An entry at a time, which for independent noises comes to the same as all at once. */
