@@ -7,7 +7,7 @@ class JaxilityError(Exception):
 
 
 class MissingToolError(JaxilityError):
-    """A program is not installed. The message ends with the command that installs it."""
+    """A compiler, an emulator or acados is not installed. The message says how to install it."""
 
     def __init__(self, need: str, install: str) -> None:
         super().__init__(need, install)
@@ -22,7 +22,10 @@ class ModelWarning(UserWarning):
 
 
 class VerificationError(JaxilityError):
-    """A build is not what its manifest says, or nobody trusted signed that manifest."""
+    """A build is not what its manifest says, or nobody trusted signed that manifest.
+
+    Its `link` names what broke: "signature", or a link of the manifest's chain.
+    """
 
     def __init__(self, link: str, reason: str) -> None:
         super().__init__(link, reason)

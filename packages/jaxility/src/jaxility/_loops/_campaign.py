@@ -42,10 +42,10 @@ def campaign(
     keep: int = 5,
     progress: Callable[[str], None] | None = None,
 ) -> Campaign:
-    """Close the loop on `runs` scenarios, each drawn by `sample(key)`.
+    """Close the loop on `runs` scenarios, up to 10 million, each drawn by `sample(key)`.
 
-    A run fails if its `Simulation` would not be `ok`, or if `failed(x, u)` is true of any input
-    and the state after it. The `keep` worst come back as scenarios. Under `jax.distributed` every
+    A run fails if its `Simulation` would not be `ok`, or if `failed(x, u)` is true of any input and
+    the state after it. The `keep` worst come back as scenarios. Under `jax.distributed` every
     process must make the same call, and each gets the whole report.
     """
     runs, keep = (

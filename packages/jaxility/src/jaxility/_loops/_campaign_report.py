@@ -17,16 +17,19 @@ OUTCOMES = (*STATUSES, "fell", "not_finite", "runs_away", "failed")
 
 @dataclass(frozen=True, eq=False)
 class Campaign:
-    """Each field has an entry for each run."""
+    """What `campaign` found. Each array has an entry for each run."""
 
     outcome: tuple[str, ...]
     """"ok", or the first that applies of: "fell", the status of its first failed step,
     "not_finite", "runs_away", and "failed" by the caller's own test."""
     cost: Array
+    """As a `Simulation` has it."""
     violation: Array
+    """As a `Simulation` has it."""
     sqp_iterations: NDArray[np.integer]
     """The most that any of the run's steps took."""
     qp_iterations: NDArray[np.integer]
+    """The most that any of the run's steps took."""
     _keep: int = field(repr=False)
     _draw: Callable[[int], Scenario] = field(repr=False)
     _manifest: Manifest = field(repr=False)
@@ -46,6 +49,7 @@ class Campaign:
 
     @functools.cached_property
     def failed(self) -> NDArray[np.bool_]:
+        """Whether the outcome is other than "ok"."""
         return np.array([outcome != "ok" for outcome in self.outcome])
 
     @property
@@ -85,6 +89,7 @@ class Campaign:
 
     @functools.cached_property
     def worst(self) -> tuple[Scenario, ...]:
+        """The scenarios of `worst_runs`."""
         return tuple(map(self.scenario, self.worst_runs))
 
     def scenario(self, run: int) -> Scenario:

@@ -19,11 +19,16 @@ POLICY_TOLERANCE = 1e-4
 
 @dataclass(frozen=True, eq=False)
 class HilResult:
+    """How a target's binary compared with a host build, cycle by cycle."""
+
     where: str
+    """What ran the binary."""
     emulated: bool
+    """Whether that was QEMU."""
     simulation: Simulation
     """The loop as the target drove it, up to the first divergence."""
     tolerance: float
+    """The most `difference` that passes."""
     difference: float
     """The largest |u - u_host|, relative to one plus that input's peak so far, or to the width of
     its bounds if that is less. An estimate's difference counts too, relative to one plus itself."""

@@ -22,6 +22,8 @@ type Passes = list[list[TimedStep]]
 
 @dataclass(frozen=True, kw_only=True)
 class Peer:
+    """The other back end in a race. Its times are as those of `Benchmark`."""
+
     name: str
     version: str
     settings: str

@@ -25,13 +25,18 @@ from jaxility.runtime import SOLVED, Controller, Estimate, Step, path_of
 
 @dataclass(frozen=True, eq=False)
 class Simulation:
+    """A closed loop as it ran, with a row or an entry for each step."""
+
     x: Array
     """The state before each step, and after the last."""
     u: Array
     """What each step returned. The plant gets it after the build's delay."""
     status: tuple[str, ...]
+    """As each `Step` gave it."""
     x_ref: Array
+    """The state's reference."""
     u_ref: Array
+    """The input's reference."""
     cost: float
     """The stage cost, summed over the steps, without the penalties of soft constraints."""
     violation: float
@@ -39,7 +44,13 @@ class Simulation:
     reason: tuple[str | None, ...]
     """As each `Step` gave it."""
     runs_away: bool
-    """Whether the run ends with its error growing, by the plant's own motion, and not slowing."""
+    """Whether the run ends with its error growing, by the plant's own motion, and not slowing.
+
+    It takes 20 steps or more. The root of the stage cost must grow to the end over three equal
+    spells, either threefold or at every step. A spell is up to a quarter of the run. Growth that
+    comes from moving the references, or before the last push, does not count. With an objective,
+    both the squared errors and the whole stage cost must grow.
+    """
     y: Array
     """What each step was given: the estimator's measurement, or else the state with its noise."""
     estimates: tuple[Estimate, ...]
@@ -67,12 +78,19 @@ class Simulation:
 
     @property
     def ok(self) -> bool:
-        """Whether every step was solved or merely ran out of time, and the plant stayed in hand."""
+        """Whether every status was "ok" or "max_iterations", and the plant stayed in hand.
+
+        That is, it stayed finite, and neither ran away nor fell. It need not have reached its
+        reference.
+        """
         finite = bool(np.isfinite(self.x).all())
         return set(self.status) <= set(SOLVED) and finite and not (self.runs_away or self.fell)
 
     def plot(self, path: PathLike) -> Path:
-        """Draw the states and inputs, with their references and bounds: PNG, SVG or PDF."""
+        """Draw the states and inputs, with their references and bounds: PNG, SVG or PDF.
+
+        It replaces a file only if that is one of its own plots.
+        """
         from jaxility._loops._plot import plot  # Matplotlib is slow to import
 
         return plot(
@@ -95,7 +113,10 @@ class Simulation:
 
 
 def simulate(artifact: Artifact, scenario: Scenario | None = None) -> Simulation:
-    """Close the loop. A build for another machine runs as a host build of the same sources."""
+    """Close the loop. A build for another machine runs as a host build of the same sources.
+
+    A zoo robot needs no scenario.
+    """
     schedule = schedule_for(artifact, scenario)
     controller = artifact._built.host_controller()
     return close_loop(artifact, schedule, controller, functools.partial(drive, controller))

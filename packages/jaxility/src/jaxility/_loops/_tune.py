@@ -27,12 +27,16 @@ type Loss = Callable[[Run], Any]
 
 @dataclass(frozen=True, eq=False)
 class Tuned:
+    """What `tune` found."""
+
     options: dict[str, Any]
     """The build's own `template_options`, with the changes made."""
     changes: dict[str, Any]
     """The options that were tuned, as plain numbers. Empty if nothing better was found."""
     loss_before: float
+    """Of the build as it was."""
     loss_after: float
+    """With the changes."""
     losses: tuple[float, ...]
     """Of each trial, starting with the build as it was."""
 
@@ -67,12 +71,22 @@ def tune(
     optimizer: optax.GradientTransformation | None = None,
     progress: Callable[[str], None] | None = _to_stderr,
 ) -> Tuned:
-    """Lower the mean of `loss(run)` over the scenarios. By default that is the run's `cost`.
+    """Lower the mean of `loss(run)` over the scenarios, by gradient descent through closed loops.
 
-    `over` names any of Q, R, Q_terminal, R_rate, the costs and the parameters. Only the controller
-    gets the new values: the plant and `run.cost` keep the build's. The result is the best trial in
-    which no scenario fails at more steps than at first and, under the default loss, no limit is
-    passed further.
+    Only the controller gets the new values: the plant and `run.cost` keep the build's. The result
+    is the best trial in which no scenario fails at more steps than at first. Under the default
+    loss, no limit may be passed further either.
+
+    Args:
+        artifact: The build to start from.
+        scenarios: Their plants must be JAX functions. A zoo robot needs none.
+        loss: A JAX function of a run, which has `x`, `u`, `status`, `x_ref`, `u_ref`, `cost` and
+            `violation`. By default it is the run's `cost`.
+        over: Any of "Q", "R", "Q_terminal", "R_rate", the costs and the parameters. A cost's target
+            is "params.NAME".
+        iterations: Steps of descent.
+        optimizer: Any of Optax's, in place of Adam.
+        progress: Is given lines that say how far it has come.
     """
     iterations = checks.integer("iterations", iterations, 1, MAX_ITERATIONS)
     if not callable(loss or callable):

@@ -36,8 +36,11 @@ class Artifact:
     """A finished build. It holds its own copy of the code, so later builds do not affect it."""
 
     path: Path
+    """The build's folder."""
     log: str = field(repr=False)
+    """What each step of the build did, a line each."""
     robot: Robot = field(repr=False)
+    """What it was built for."""
     _built: Built = field(repr=False)
     _files: dict[str, bytes] = field(repr=False)
     """All that was written."""
@@ -46,6 +49,7 @@ class Artifact:
 
     @property
     def manifest(self) -> Manifest:
+        """The signed record of what was built."""
         return self._built.manifest
 
     @property

@@ -59,14 +59,27 @@ def build(
 ) -> Artifact:
     """Compile a controller for `robot` into the folder `out`, check it against JAX and sign it.
 
-    `robot` may also be a zoo name, "file.py:name", a URDF or MJCF file, or a Jaxterity robot.
-    `template` is by default TrackingMPC, or CentroidalMPC for a `CentroidalRobot`. `out` is by
-    default build/NAME, with the target's name added if that is not "host". `toolchain` is "zig" or
-    "gcc", perhaps pinned as in "gcc==12.2". `budget` overrides the target's "flash" and "ram".
-    `estimator` is an `Estimator` or "file.py:name". Under the template "Estimator" it is alone.
-    `policy` runs beside the controller as `composition` declares. It is a JAX function or
-    "file.py:name", to be compiled in, or an exported file, whose actions you pass in.
-    `progress` is given each line of the log as it is written.
+    Args:
+        robot: A `Robot`, a zoo name, a URDF or MJCF file, a Jaxterity robot, or "file.py:name".
+            That name is a robot, or a function of no arguments that returns one.
+        target: A profile, by name or from `jaxility.targets`.
+        template: By default "TrackingMPC", or "CentroidalMPC" for a `CentroidalRobot`. The others
+            are "LQR", "WBC", "HierarchicalWBC", "WholeBodyMPC" and "Estimator".
+        template_options: Its weights, horizon, references and so on.
+        estimator: An `Estimator`, or "file.py:name". Under the template "Estimator" it is built
+            alone.
+        policy: A learned policy to run beside the controller. A JAX function or "file.py:name" is
+            compiled in. For an exported file, you pass its actions to each step.
+        composition: How that policy runs, and where it may act.
+        out: A new or empty folder, or an untouched earlier build. By default it is build/NAME, or
+            build/NAME-TARGET for a target other than "host".
+        backend: "native" or "acados".
+        precision: "float64" or "float32". By default it is the target's.
+        toolchain: "zig" or "gcc", perhaps pinned as in "gcc==12.2". By default it is the target's.
+        budget: Your part's memory in place of the target's, such as `{"flash": "512K", "ram":
+            65536}`.
+        signing_key: The path of a private key. By default it is your personal one.
+        progress: Is given each line of the log as it is written.
     """
     log = Log(progress)
     setup = choose_setup(target, budget, backend, precision, toolchain)

@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 
 def load(path: PathLike, *, trusted_keys: TrustedKeys = None) -> Controller:
-    """Verify a build folder, and then run its controller in this process.
+    """Verify a build folder, and then run its controller in this process. It imports no JAX.
 
     `trusted_keys` are paths of public keys. Without them, only your personal key is trusted.
     """

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Verification:
+    """What `verify` found to be sound."""
+
     manifest: Manifest
+    """The build's record."""
     key_id: str
     """Of the trusted key that signed."""
 
@@ -31,10 +34,16 @@ def verify(
 ) -> Verification:
     """Check a build's signature, chain and files, or raise a `VerificationError`.
 
-    `trusted_keys` are paths of public keys. Without them, only your personal key is trusted.
-    `robot` is traced and compared with the first link; `rebuild` compiles and compares the bytes.
-    `policy` is compared with the one compiled in or, if it is an exported file, with those carried.
-    `composition` is compared with the guard's settings.
+    It imports JAX only if it is given a robot, a policy or a composition.
+
+    Args:
+        path: The build's folder.
+        trusted_keys: Paths of public keys. Without them, only your personal key is trusted.
+        robot: Is traced, and compared with the robot that was built.
+        policy: Is compared with the one compiled in. An exported file is compared with those that
+            the build carries.
+        composition: Is compared with the guard's settings.
+        rebuild: Compile the sources again, and compare the bytes.
     """
     verified = verify_folder(path, trusted_keys)
     if any(given is not None for given in (robot, policy, composition)):

@@ -33,9 +33,13 @@ class ArticulatedSystem(ControlSystem):
     """The dynamics and kinematics of an `ArticulatedRobot`."""
 
     nq: int
+    """The size of a configuration `q`."""
     nv: int
+    """The size of a velocity `v`."""
     joint_names: tuple[str, ...]
+    """Depth first, in the file's order."""
     frame_names: tuple[str, ...]
+    """The links and sites."""
     neutral: Array
     """A configuration: each joint at zero or, if that is not inside its limits, between them."""
     _tree: Tree
@@ -166,6 +170,7 @@ class ArticulatedSystem(ControlSystem):
         return self.inverse_dynamics(q, rest, rest)[self._driven]
 
     def mass_matrix(self, q: ArrayLike) -> jax.Array:
+        """The `nv` by `nv` inertia in this configuration."""
         return jnp.asarray(rigid.mass_matrix(self._tree, *_vectors(q=(q, self.nq))))
 
     def frame_pose(self, q: ArrayLike, frame: str) -> Pose:

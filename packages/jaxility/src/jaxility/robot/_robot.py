@@ -19,13 +19,29 @@ from jaxility.robot.rigid import lock_loose_objects
 class Robot(ControlSystem):
     """JAX dynamics with their sizes, sample time and limits.
 
-    `dynamics(x, u)` returns the rate of change of the state or, if `discrete`, the next state.
-    With `params` it is `dynamics(x, u, params)`, and those values can be changed at run time.
-    A limit is a vector or one number for all; `None` and infinities leave a side open.
-    A sample takes `substeps` steps of the `integrator`: "rk4", "euler", "radau" or "gauss". By
-    default they are the cheapest that follow the dynamics within the limits.
-    With `soft_limits`, passing a state limit is costly rather than infeasible.
-    `quaternions` lists where each (w, x, y, z) in the state starts, to be tracked as an attitude.
+    A limit is a vector, or one number for all entries. `None` and infinities leave a side open.
+
+    Args:
+        name: Of the build's folder and of its C functions.
+        dynamics: `f(x, u)`, or `f(x, u, params)` if `params` is given. It returns the rate of
+            change of the state, with shape `(nx,)`. Whatever it closes over is compiled in.
+        nx: How many states, from 1 to 200.
+        nu: How many inputs, from 1 to 200.
+        dt: The seconds between samples.
+        u_min: The inputs' lower limits.
+        u_max: The inputs' upper limits.
+        x_min: The states' lower limits.
+        x_max: The states' upper limits.
+        discrete: `dynamics` returns the next state, in place of the rate.
+        params: Names and default values, each a number or an array. They can change at run time.
+        integrator: "rk4", "euler", "radau" or "gauss". "auto" is the cheapest that follows the
+            dynamics within the limits.
+        substeps: The integrator's steps in a sample, from 1 to 100. By default, as many as the
+            dynamics need.
+        soft_limits: By default, passing a state's limit is costly rather than infeasible.
+        quaternions: Where each (w, x, y, z) in the state starts, to be tracked as an attitude.
+        state_names: For plots and the manifest.
+        input_names: For plots and the manifest.
     """
 
     @staticmethod
@@ -63,10 +79,17 @@ class Robot(ControlSystem):
     ) -> "ArticulatedRobot":
         """Read a URDF or MJCF file. What it holds and we do not model is a warning or an error.
 
-        `floating_base` overrides the file. `locked` lists joints, or maps them to positions.
-        `passive` lists joints that have no motor. Dry friction is smoothed over speeds of
-        `friction_width`. By default `integrator` and `substeps` are the cheapest that follow the
-        joints' damping, friction and springs.
+        Args:
+            path: The file. The robot may have up to 200 states.
+            dt: The seconds between samples.
+            floating_base: Frees or fixes the root link. By default it is as the file says.
+            locked: Joints to make rigid. A list of names locks each at zero, or at its nearest
+                limit. A mapping gives positions within the limits.
+            passive: Joints that have no motor, and so no input.
+            friction_width: Dry friction is `friction * tanh(speed / friction_width)`.
+            integrator: By default, the cheapest that follows the joints' damping, friction and
+                springs.
+            substeps: By default, as few as that integrator needs.
         """
         mechanism = formats.read_file(as_path("the robot's file", path))
         mechanism, locked = lock_loose_objects(mechanism, locked)

@@ -17,19 +17,28 @@ MAX_STEPS = 1_000_000
 class Scenario:
     """A closed loop to run: where it starts, for how long, and what it is asked to follow.
 
-    With `None` for `x0` it starts at the build's `x_ref`, such as a legged robot's stance.
-    A reference or a parameter is one value, or one for each step; those left out are the build's.
-    With `preview`, the controller sees a horizon of them ahead, rows past `steps` included.
-    `plant(x, u)` returns the next state, and is by default the robot's JAX dynamics with the same
-    parameters. For a robot from a file, `plant="mujoco"` is MuJoCo's simulation of that file.
-    `pushes` maps a step to a sudden change just before it: of the base's velocity in the world's
-    axes, of that and its angular velocity, or of the whole state.
-    `noise` is added to the state that the controller is given, or to an estimator's measurement,
-    and `process_noise` to each next state. Each is Gaussian, and given as a covariance: a number, a
-    diagonal or a matrix. `sensor(step, y)` returns what then arrives, as with a fault or a NaN.
-    A parameter that is estimated goes to the plant alone.
-    `actions` stands for a policy outside a composed build. It is called with the policy's inputs
-    at the policy's rate, and returns an action, or `None` if it has none in time.
+    A reference or a parameter is one value, or one for each step. Those left out are the build's.
+    Each noise is Gaussian, and given as a covariance: a number, a diagonal or a matrix.
+
+    Args:
+        x0: The first state. `None` is the build's `x_ref`, such as a legged robot's stance.
+        steps: How many samples it lasts.
+        x_ref: The state's reference.
+        u_ref: The input's reference.
+        params: By name, for the controller and the default plant. One that is estimated goes to the
+            plant alone.
+        preview: The controller sees the coming references and parameters over its horizon, rows
+            past `steps` included. Otherwise each change is a surprise.
+        plant: `plant(x, u)` returns the next state. By default it is the robot's JAX dynamics. For
+            a robot from a file, "mujoco" is MuJoCo's simulation of that file.
+        actions: Stands for a policy outside a composed build. It is called with the policy's inputs
+            at the policy's rate. It returns an action, or `None` if it has none in time.
+        pushes: Maps a step to a sudden change just before it. Three numbers change the base's
+            velocity in the world's axes, six its angular velocity too, and `nx` the whole state.
+        noise: Is added to the state that the controller is given, or to an estimator's measurement.
+        process_noise: Is added to each next state.
+        seed: The same one gives the same noise.
+        sensor: `sensor(step, y)` returns what arrives after the noise, as with a fault or a NaN.
     """
 
     x0: ArrayLike | None

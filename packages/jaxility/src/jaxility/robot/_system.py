@@ -102,12 +102,12 @@ class ControlSystem:
 
     @property
     def integrator(self) -> str | None:
-        """Of `step`. A build judges for itself, by its own bounds and references."""
+        """The one that `step` takes. A build chooses again, by its own bounds and references."""
         return self._integrator.name if self._integrator else None
 
     @property
     def substeps(self) -> int:
-        """Of `step`, likewise."""
+        """How many of the integrator's steps `step` takes."""
         return self._integrator.substeps if self._integrator else 1
 
     @functools.cached_property

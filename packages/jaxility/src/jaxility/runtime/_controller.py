@@ -27,12 +27,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Step:
+    """What a controller answers to one state."""
+
     u: Array
-    """Finite and within its bounds, whatever the status."""
+    """The input. It is finite and within its bounds, whatever the status."""
     status: str
     """"ok", or a name that says what went wrong. It is the controller's, whichever path acted."""
     reason: str | None = None
-    """In a build with a policy: "accepted", or a name that says why the policy did not act."""
+    """With a policy: "accepted", or a name that says why it did not act. Otherwise `None`."""
 
     @property
     def path(self) -> str:
@@ -41,9 +43,10 @@ class Step:
 
 
 class Footing(NamedTuple):
-    """Each has a row for each stage."""
+    """What a gait asked of a step. Each field has a row for each stage."""
 
     x_ref: Array
+    """The state's reference."""
     contact: Array
     """1 for each foot that stands, and 0 for each in the air."""
     feet: Array
@@ -55,7 +58,14 @@ def path_of(reason: str | None) -> str:
 
 
 class Controller:
-    """A compiled controller, running in this process. `load` makes these."""
+    """A compiled controller, running in this process. `load` makes these.
+
+    A call that raises has changed nothing. The arrays that a call returns are yours: no later call
+    writes to them.
+
+    One of the native back end can be copied and pickled, with its settings and its warm start. A
+    pickle holds the binary, and is not verified as a build folder is.
+    """
 
     def __init__(
         self, libraries: Sequence[bytes], manifest: Manifest, model: "Problem | None" = None
@@ -128,8 +138,10 @@ class Controller:
         action: ArrayLike | None = None,
         action_age: int = 0,
     ) -> Step:
-        """The input for the measured state, or else for the estimate. Any setting that is left out
-        keeps its last value.
+        """The input for the measured state `x`, or else for the estimate.
+
+        A setting that is left out keeps its last value. A reference or a parameter is one value, or
+        one for each stage. That is `horizon` rows for `u_ref`, and `horizon + 1` for the rest.
 
         `action` is a policy's, computed outside from the state of `action_age` steps ago. It goes
         through the guard, and from then until `reset` no compiled policy runs.
@@ -189,7 +201,7 @@ class Controller:
             return self._estimating.read()
 
     def estimate(self) -> Estimate:
-        """The present one."""
+        """The present estimate."""
         with self._lock:
             return self._estimating.read()
 
@@ -219,7 +231,10 @@ class Controller:
         return Estimating(self._c, self._problem, self._settings.reals)
 
     def reset(self) -> None:
-        """Forget the plan, the inputs sent, any action and the estimate. All settings stay."""
+        """Forget the plan, the inputs sent, any action and the estimate. All settings stay.
+
+        The next step starts every stage at its state and `u_ref`.
+        """
         with self._lock:
             self._c.call("reset")
 
@@ -314,6 +329,7 @@ class Controller:
             self._budget = first, second
 
     def plan(self) -> Plan:
+        """The last step's plan. The present settings judge it, so take it before changing them."""
         with self._lock:
             return self._reader.read()
 

@@ -21,7 +21,9 @@ class Plan:
     """What the last step predicted, and the work that it took."""
 
     x: Array
+    """The states, in `horizon + 1` rows."""
     u: Array
+    """The inputs, in `horizon` rows."""
     cost: float
     """Without the penalties of soft constraints."""
     constraints: dict[str, Array]
@@ -29,7 +31,9 @@ class Plan:
     violation: float
     """The furthest that the plan passes a state bound or a constraint, hard or soft."""
     sqp_iterations: int
+    """How often the step linearised the problem and solved a quadratic program."""
     qp_iterations: int
+    """The iterations of all those programs."""
     restarted: bool | None
     """Whether the step threw the last plan away. `None` if the build is too old to say."""
     t: Array

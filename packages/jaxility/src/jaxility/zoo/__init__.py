@@ -26,8 +26,10 @@ _ROBOTS: dict[str, Callable[[], Robot]] = {
 
 
 def names() -> tuple[str, ...]:
+    """The robots that `load` knows."""
     return tuple(_ROBOTS)
 
 
 def load(name: str) -> Robot:
+    """A ready-made robot, which brings its own weights and scenario."""
     return _ROBOTS[choose("robot", name, _ROBOTS)]()

@@ -35,11 +35,14 @@ class JaxPlan(NamedTuple):
 
 
 class JaxStep(NamedTuple):
+    """What a `JaxController` answers to one state."""
+
     u: jax.Array
     """Finite and within its bounds, unless the status is that of "bad_argument"."""
     status: jax.Array
     """Its number in C, and its place in `JaxController.statuses`."""
     plan: JaxPlan
+    """Its `x` and `u`, as a `Plan` has them."""
     sqp_iterations: jax.Array
     qp_iterations: jax.Array
     reason: jax.Array | None
@@ -62,7 +65,11 @@ class JaxState:
 
 
 class JaxController:
-    """A build's own C as a pure function. `as_jax` makes these."""
+    """A build's own C as a pure function. `as_jax` makes these.
+
+    Statuses and reasons are numbers here. `statuses`, `reasons` and `estimate_statuses` have their
+    names.
+    """
 
     statuses, reasons, estimate_statuses = STATUSES, REASONS, ESTIMATE_STATUSES
 
@@ -96,7 +103,7 @@ class JaxController:
         )
 
     def init(self, **settings: Any) -> JaxState:
-        """The state before a first step. It takes the settings that `step` does."""
+        """The state before a first step, a pytree. It takes the settings that `step` does."""
         given = self._admitted(read_settings(self.manifest, settings, self._limits))
         workspace, held = jax.tree.map(jnp.asarray, (self._calls.workspace, self._held))
         if given:
@@ -133,8 +140,9 @@ class JaxController:
         """The input for the measured state or else the estimate, and the state for the next step.
 
         The settings are `x_ref`, `u_ref`, `Q`, `R`, `Q_terminal`, `R_rate`, `x_min`, `x_max`,
-        `u_min` and `u_max`, and by name `params`, the costs' `weights` and `terminal_weights`, and
-        the constraints' `lower` and `upper`. Whatever is left out keeps its last value.
+        `u_min` and `u_max`. Five more map names to values: `params`, the costs' `weights` and
+        `terminal_weights`, and the constraints' `lower` and `upper`. Each may have a row for each
+        stage. Whatever is left out keeps its last value.
         """
         self._check(state)
         record = self.manifest.problem
