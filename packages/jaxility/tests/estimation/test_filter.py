@@ -13,6 +13,7 @@ import jaxility
 from jaxility import Estimator, JaxilityError, Robot, Scenario
 from jaxpr_core import x64
 
+from .in_cpp import statuses_in_cpp
 from .kalman import Kalman, Turning, multiply, random_covariance, rk4
 
 DT, RNG = 0.05, np.random.default_rng(0)
@@ -234,6 +235,12 @@ def test_settings_given_at_run_time_act_as_built_ones_and_outlast_a_reset(artifa
     ours.observe(NOTHING)
     np.testing.assert_allclose(values(estimate := ours.observe(y)), theirs.z, atol=1e-10)
     np.testing.assert_allclose(estimate.covariance, theirs.P, atol=1e-10)
+
+
+@pytest.mark.slow
+def test_alone_it_has_a_cpp_class(artifact, tmp_path):
+    y = sensors(START) + np.outer([0, np.nan, 9, 0], np.eye(6)[4])
+    assert statuses_in_cpp(artifact, START[:7], y, tmp_path) == ["ok", "ok", "outlier", "ok"]
 
 
 def test_alone_it_goes_through_every_loop(artifact, tmp_path):

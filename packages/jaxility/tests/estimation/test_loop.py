@@ -16,6 +16,8 @@ from jaxility.cli._main import main
 from jaxility.zoo._quadrotor import HOVER, STATES, multirotor
 from jaxpr_core import x64
 
+from .in_cpp import statuses_in_cpp
+
 NOISE = np.array([0.002, 0.002]) ** 2
 OPTIONS = {"Q": [20, 20, 1, 1], "R": 0.02, "horizon": 30}
 ENCODERS = Estimator(
@@ -127,6 +129,13 @@ def test_jax_a_campaign_and_the_server_run_the_same_loop(cartpole):
     assert jaxility.benchmark(cartpole, LEANING, repeats=1).steps == 300
     runner = [cartpole.path / "bin/cartpole_runner", "--cycles", "3"]
     assert json.loads(subprocess.check_output(runner))["unsolved"] == 0
+
+
+@pytest.mark.slow
+def test_the_cpp_class_steps_from_the_estimate(cartpole, tmp_path):
+    y = [[0.1, 0.02], [0.1, np.nan], [9, 0.02], [0.11, 0.01]]
+    statuses = statuses_in_cpp(cartpole, [0.1, 0, 0, 0], y, tmp_path)
+    assert statuses == ["ok", "ok", "outlier", "ok"]
 
 
 @pytest.mark.slow

@@ -1,7 +1,9 @@
 /* The controller as a co-simulation unit of FMI 2.0. It samples its inputs every CTL_DT, and holds
  * its outputs in between.
  *
- * A value reference is a place in `values`: the state, then each setting, then the input.
+ * A value reference is a place in `values`. First come the unit's INPUTS: the state or
+ * the measurement, then each setting, then for an estimator alone the machine's input. Its outputs
+ * are any controller's input, then any estimate's state, parameters and variances.
  */
 #include <math.h>
 #include <stdbool.h>
@@ -17,14 +19,18 @@ enum { DONE, WARNING, DISCARDED, FAILED };
 enum { CO_SIMULATION = 1 };
 enum { STATE_REFERENCE = -2, INPUT_REFERENCE = -1 };
 
-/* `which` is one of those two, or a parameter's offset. */
+/* `which` is one of those two, or a parameter's offset. The last has a size of 0. */
 typedef struct {
     int which, size;
 } setting;
 
 /* @variables@ */
 
-#define OUTPUTS (COUNT(starts) - CTL_NU)
+#ifdef CTL_NY
+#define SENSED CTL_NY
+#else
+#define SENSED CTL_NX
+#endif
 
 typedef struct {
     void (*log)(void *environment, const char *instance, int status, const char *category,
@@ -37,7 +43,7 @@ typedef struct {
 
 typedef struct {
     ctl_workspace workspace;
-    double told[OUTPUTS]; /* what it has of the settings */
+    double told[INPUTS]; /* what it has of the settings */
 } controller;
 
 /* All that a master may save and restore. A sample stands only once time moves on: until then new
@@ -46,13 +52,19 @@ typedef struct {
     controller before, after;
     double values[COUNT(starts)], start_time, time;
     int64_t samples;
-    int status;
+    int statuses[STATUSES]; /* the controller's, then the estimate's */
+#ifdef CTL_ESTIMATOR_ALONE
+    double applied[CTL_NU]; /* the input's integral since the last sample, over CTL_DT */
+#endif
     bool has_news, is_taken;
 } moment;
 
 typedef struct {
     moment now;
-    ctl_real scratch[OUTPUTS];
+    ctl_real scratch[COUNT(starts)];
+#ifdef CTL_NY
+    ctl_real covariance[CTL_NE * CTL_NE];
+#endif
     callbacks master;
     void *memory;
     char name[];
@@ -80,30 +92,79 @@ static bool is_due(const moment *m) {
 }
 
 static int set(ctl_workspace *workspace, int which, const ctl_real *values) {
-    return which == STATE_REFERENCE   ? ctl_set_state_reference(workspace, CTL_ALL_STAGES, values)
-           : which == INPUT_REFERENCE ? ctl_set_input_reference(workspace, CTL_ALL_STAGES, values)
-                                      : ctl_set_parameter(workspace, CTL_ALL_STAGES, which, values);
+#ifndef CTL_ESTIMATOR_ALONE
+    if (which == STATE_REFERENCE) {
+        return ctl_set_state_reference(workspace, CTL_ALL_STAGES, values);
+    }
+    if (which == INPUT_REFERENCE) {
+        return ctl_set_input_reference(workspace, CTL_ALL_STAGES, values);
+    }
+#endif
+    return ctl_set_parameter(workspace, CTL_ALL_STAGES, which, values);
+}
+
+#ifdef CTL_ESTIMATOR_ALONE
+/* The estimator predicts with the input's mean over the sample. So it is right even if the master
+ * passes an input on late, and no output depends on the present one. */
+static int tell_applied_input(moment *m) {
+    ctl_real mean[CTL_NU];
+    for (size_t i = 0; i < CTL_NU; ++i) {
+        mean[i] = (ctl_real)m->applied[i];
+    }
+    return ctl_set_applied_input(&m->after.workspace, mean);
+}
+
+static void hold_input(moment *m, double step, bool afresh) {
+    for (size_t i = 0; i < CTL_NU; ++i) {
+        const double so_far = afresh ? 0 : m->applied[i];
+        m->applied[i] = so_far + step / CTL_DT * m->values[INPUTS - CTL_NU + i];
+    }
+}
+#else
+#define tell_applied_input(m) CTL_OK
+#define hold_input(m, step, afresh) ((void)0)
+#endif
+
+/* From the inputs in `scratch` to the outputs there. */
+static void compute(unit *u) {
+    ctl_workspace *workspace = &u->now.after.workspace;
+#ifdef CTL_NY
+    ctl_real *variances = &u->scratch[COUNT(starts) - CTL_NE];
+    ctl_real *parameters = variances - CTL_ESTIMATED;
+    u->now.statuses[STATUSES - 1] = ctl_observe(workspace, u->scratch);
+    ctl_get_estimate(workspace, parameters - CTL_NX, parameters, u->covariance);
+    for (size_t i = 0; i < CTL_NE; ++i) {
+        variances[i] = u->covariance[i * CTL_NE + i];
+    }
+#ifndef CTL_ESTIMATOR_ALONE
+    u->now.statuses[0] = ctl_step(workspace, NULL, &u->scratch[INPUTS]);
+#endif
+#else
+    u->now.statuses[0] = ctl_step(workspace, u->scratch, &u->scratch[INPUTS]);
+#endif
 }
 
 /* Only a setting that has changed is passed on, so that the others go on following it. */
 static int take_sample(unit *u) {
     moment *m = &u->now;
     m->after = m->before;
-    for (size_t i = 0; i < OUTPUTS; ++i) {
+    for (size_t i = 0; i < INPUTS; ++i) {
         u->scratch[i] = (ctl_real)m->values[i];
     }
-    size_t at = CTL_NX;
-    for (const setting *s = settings; s < settings + COUNT(settings); at += (size_t)s++->size) {
+    size_t at = SENSED;
+    for (const setting *s = settings; s->size > 0; at += (size_t)s++->size) {
         if (memcmp(&m->values[at], &m->before.told[at], (size_t)s->size * sizeof(double)) != 0 &&
             set(&m->after.workspace, s->which, &u->scratch[at]) != CTL_OK) {
             return fail(u, "the input that starts at value reference %g must be finite", at);
         }
     }
     memcpy(m->after.told, m->values, sizeof m->after.told);
-    ctl_real input[CTL_NU];
-    m->status = ctl_step(&m->after.workspace, u->scratch, input);
-    for (size_t i = 0; i < CTL_NU; ++i) {
-        m->values[OUTPUTS + i] = input[i];
+    if (tell_applied_input(m) != CTL_OK) {
+        return fail(u, "u must be finite, but was not in the sample before %g s", m->time);
+    }
+    compute(u);
+    for (size_t i = INPUTS; i < COUNT(starts); ++i) {
+        m->values[i] = u->scratch[i];
     }
     m->has_news = false;
     m->is_taken = true;
@@ -132,6 +193,7 @@ EXPORT int fmi2DoStep(unit *u, double time, double step, int is_final) {
         m->before = m->after;
         ++m->samples;
     }
+    hold_input(m, step, due);
     m->time = time + step;
     m->has_news = m->is_taken = false;
     return DONE;
@@ -149,7 +211,7 @@ static int check(const unit *u, const unsigned *references, size_t count, size_t
 }
 
 EXPORT int fmi2SetReal(unit *u, const unsigned *references, size_t count, const double *values) {
-    const int status = check(u, references, count, OUTPUTS);
+    const int status = check(u, references, count, INPUTS);
     for (size_t i = 0; status == DONE && i < count; ++i) {
         u->now.values[references[i]] = values[i];
         u->now.has_news = true;
@@ -166,9 +228,9 @@ EXPORT int fmi2GetReal(unit *u, const unsigned *references, size_t count, double
 }
 
 EXPORT int fmi2GetInteger(unit *u, const unsigned *references, size_t count, int *values) {
-    const bool done = !check(u, references, count, 1) && !bring_up_to_date(u);
+    const bool done = !check(u, references, count, STATUSES) && !bring_up_to_date(u);
     for (size_t i = 0; done && i < count; ++i) {
-        values[i] = u->now.status;
+        values[i] = u->now.statuses[references[i]];
     }
     return done ? DONE : FAILED;
 }

@@ -68,24 +68,9 @@ class ctl_controller {
     void reset() {
         ctl_reset(&workspace_);
     }
-    void prepare() {
-        ctl_prepare(&workspace_);
-    }
-
-    template <class X, class U> Status step(const X &x, U &&u) {
-        return fetch<nu>(u, [&](Real *own) { return ctl_step(&workspace_, In<nx>(x), own); });
-    }
 
     template <class U> Status set_applied_input(const U &u) {
         return Status(ctl_set_applied_input(&workspace_, In<nu>(u)));
-    }
-
-    template <class X> Status set_state_reference(const X &x_ref, int stage = all_stages) {
-        return Status(ctl_set_state_reference(&workspace_, stage, In<nx>(x_ref)));
-    }
-
-    template <class U> Status set_input_reference(const U &u_ref, int stage = all_stages) {
-        return Status(ctl_set_input_reference(&workspace_, stage, In<nu>(u_ref)));
     }
 
     // From a number or a vector: set_parameter<CTL_PARAMETER_...>(2.5).
@@ -97,6 +82,31 @@ class ctl_controller {
         } else {
             return Status(ctl_set_parameter(&workspace_, stage, offset, In<size>(values)));
         }
+    }
+
+#ifndef CTL_ESTIMATOR_ALONE
+    void prepare() {
+        ctl_prepare(&workspace_);
+    }
+
+    template <class X, class U> Status step(const X &x, U &&u) {
+        const In<nx> state(x); // to C, a null one would mean the estimate
+        return state ? step_from(state, u) : Status::bad_argument;
+    }
+
+#ifdef CTL_NY
+    // From the estimate.
+    template <class U> Status step(U &&u) {
+        return step_from(nullptr, u);
+    }
+#endif
+
+    template <class X> Status set_state_reference(const X &x_ref, int stage = all_stages) {
+        return Status(ctl_set_state_reference(&workspace_, stage, In<nx>(x_ref)));
+    }
+
+    template <class U> Status set_input_reference(const U &u_ref, int stage = all_stages) {
+        return Status(ctl_set_input_reference(&workspace_, stage, In<nu>(u_ref)));
     }
 
     template <class Q, class R> Status set_weights(const Q &of_state, const R &of_input) {
@@ -122,8 +132,77 @@ class ctl_controller {
         return fetch<nu>(
             u, [&](Real *own) { return ctl_get_predicted_input(&workspace_, stage, own); });
     }
+#endif
+
+#ifdef CTL_NY
+    static constexpr int ny = CTL_NY, estimated = CTL_ESTIMATED, ne = CTL_NE;
+    using Measurement = std::array<Real, CTL_NY>;
+    using Covariance = std::array<std::array<Real, CTL_NE>, CTL_NE>;
+
+    enum class [[nodiscard]] EstimateStatus {
+        ok = CTL_ESTIMATE_OK,
+        max_iterations = CTL_ESTIMATE_MAX_ITERATIONS,
+        outlier = CTL_ESTIMATE_OUTLIER,
+        recovering = CTL_ESTIMATE_RECOVERING,
+        diverged = CTL_ESTIMATE_DIVERGED,
+        bad_argument = CTL_BAD_ARGUMENT,
+        not_initialised = CTL_NOT_INITIALISED
+    };
+
+    static const char *name(EstimateStatus status) {
+        return ctl_estimate_status_name(static_cast<int>(status));
+    }
+
+    template <class Y> EstimateStatus observe(const Y &y) {
+        return EstimateStatus(ctl_observe(&workspace_, In<ny>(y)));
+    }
+
+    template <class X> EstimateStatus get_estimate(X &&x) const {
+        return fetch<nx, EstimateStatus>(
+            x, [&](Real *own) { return ctl_get_estimate(&workspace_, own, nullptr, nullptr); });
+    }
+
+#if CTL_ESTIMATED
+    // All of them, each at its CTL_ESTIMATE_OF_... offset.
+    template <class P> EstimateStatus get_estimated_parameters(P &&parameters) const {
+        return fetch<estimated, EstimateStatus>(parameters, [&](Real *own) {
+            return ctl_get_estimate(&workspace_, nullptr, own, nullptr);
+        });
+    }
+#endif
+
+    template <class M> EstimateStatus get_covariance(M &&covariance) const {
+        Real own[ne * ne];
+        const int status = is_square(covariance, ne)
+                               ? ctl_get_estimate(&workspace_, nullptr, nullptr, own)
+                               : CTL_BAD_ARGUMENT;
+        for (int e = 0; status < CTL_BAD_ARGUMENT && e < ne * ne; ++e) {
+            assign(at(covariance, e / ne, e % ne), own[e]);
+        }
+        return EstimateStatus(status);
+    }
+
+    template <class X, class M> Status set_estimate(const X &x, const M &covariance) {
+        const In<nx> state(x);
+        const Square<ne> p(covariance);
+        return state && p ? Status(ctl_set_estimate(&workspace_, state, nullptr, p))
+                          : Status::bad_argument;
+    }
+
+    template <class R, class Q> Status set_noise(const R &noise, const Q &process_noise) {
+        const Square<ny> r(noise);
+        const Square<ne> q(process_noise);
+        return r && q ? Status(ctl_set_noise(&workspace_, r, q)) : Status::bad_argument;
+    }
+#endif
 
   private:
+#ifndef CTL_ESTIMATOR_ALONE
+    template <class U> Status step_from(const Real *x, U &u) {
+        return fetch<nu>(u, [&](Real *own) { return ctl_step(&workspace_, x, own); });
+    }
+#endif
+
     static constexpr int parameter_size(int offset) {
         constexpr int starts[] = {/* @parameters@ */};
         for (std::size_t i = 1; i < sizeof starts / sizeof *starts; ++i) {
@@ -146,6 +225,30 @@ class ctl_controller {
     template <class M>
     struct IsEigen<M, std::void_t<decltype(std::declval<M>().cols())>> : std::true_type {};
 
+    template <class M> static bool is_square(const M &matrix, int size) {
+        if constexpr (IsEigen<M>::value) {
+            return matrix.rows() == size && matrix.cols() == size;
+        } else {
+            bool fits = has_size(matrix, size);
+            for (int i = 0; fits && i < size; ++i) {
+                fits = has_size(at(matrix, i), size);
+            }
+            return fits;
+        }
+    }
+
+    template <class M> static decltype(auto) at(M &matrix, int i, int j) {
+        if constexpr (IsEigen<M>::value) {
+            return matrix(i, j);
+        } else {
+            return at(at(matrix, i), j);
+        }
+    }
+
+    template <class T> static void assign(T &entry, Real value) {
+        entry = static_cast<T>(value);
+    }
+
     // A copy in C's layout and precision. As a pointer it is null if the size was wrong.
     template <int size> struct Copy {
         Real values[std::size_t{size}];
@@ -166,31 +269,21 @@ class ctl_controller {
 
     template <int size> struct Square : Copy<size * size> {
         template <class M> explicit Square(const M &matrix) {
-            if constexpr (IsEigen<M>::value) {
-                this->fits = matrix.rows() == size && matrix.cols() == size;
-                for (int e = 0; this->fits && e < size * size; ++e) {
-                    this->values[e] = static_cast<Real>(matrix(e / size, e % size));
-                }
-            } else {
-                this->fits = has_size(matrix, size);
-                for (int i = 0; this->fits && i < size; ++i) {
-                    const In<size> row(at(matrix, i));
-                    this->fits = row.fits;
-                    for (int j = 0; row.fits && j < size; ++j) {
-                        this->values[i * size + j] = row.values[j];
-                    }
-                }
+            this->fits = is_square(matrix, size);
+            for (int e = 0; this->fits && e < size * size; ++e) {
+                this->values[e] = static_cast<Real>(at(matrix, e / size, e % size));
             }
         }
     };
 
-    template <int size, class V, class Call> static Status fetch(V &vector, Call call) {
+    template <int size, class Result = Status, class V, class Call>
+    static Result fetch(V &vector, Call call) {
         Real own[std::size_t{size}];
         const int status = has_size(vector, size) ? call(own) : CTL_BAD_ARGUMENT;
         for (int i = 0; status < CTL_BAD_ARGUMENT && i < size; ++i) {
-            at(vector, i) = static_cast<std::decay_t<decltype(at(vector, i))>>(own[i]);
+            assign(at(vector, i), own[i]);
         }
-        return Status(status);
+        return Result(status);
     }
 
     ctl_workspace workspace_;
