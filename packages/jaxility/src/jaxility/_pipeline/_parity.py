@@ -176,6 +176,8 @@ def _sample(problem: Problem, rng: np.random.Generator) -> Array:
     p = checks.flatten(problem.parameters)
     # Every other point keeps the parameters as they are, in case they are whole numbers or flags.
     change = np.resize([0, 0, 0, 0, 1, 1, 1, 1], POINTS)[:, None] * np.where(p == 0, 0.01, 0.1 * p)
+    if problem.walk:  # a controller refuses a gait that is not in its list
+        change[:, checks.unflatten(np.arange(len(p)), problem.parameters)["gait"]] = 0
     points = np.hstack([z, p + change * rng.uniform(-1, 1, change.shape)])
     with np.errstate(over="ignore"):
         rounded = points.astype(np.float32)
