@@ -41,10 +41,17 @@ class _Chainable:
 
 @dataclass(frozen=True, eq=False)
 class AbstractArray(DeclaredArray, _Chainable):
-    """An array with a symbolic shape: the input of a chain, or an operand of a stage.
+    """An array with a symbolic shape: the input of a chain, or a weight.
 
-    Each object stands for one array, so using it in two stages ties their weights. `range` is a
-    half-open interval of values, used for numerical samples. `batch_axis` is only recorded.
+    Each object stands for one array, so using it in two stages ties their weights.
+
+    Args:
+        shape: Expressions separated by spaces, such as "B 2*D", or a sequence of them. "" is a
+            scalar.
+        dtype: A 64-bit one needs `jax.enable_x64`.
+        batch_axis: Is only recorded.
+        range: The values for numerical samples. "0 V" is the interval [0, V).
+        name: For reports, and for `operands` in a numerical check.
     """
 
     def _chain(self) -> "Chain":

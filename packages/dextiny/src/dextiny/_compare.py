@@ -24,8 +24,9 @@ def compare(
 ) -> VerificationReport:
     """Whether two callables compute the same graph on `args`: pytrees of arrays or shape structs.
 
-    Custom derivative rules must match too, unless `derivatives` is false. Python numbers in `args`
-    are tried as constants and then as traced inputs, and each way that can be traced must match.
+    The report calls the candidate "the original". Custom derivative rules must match too, unless
+    `derivatives` is false. Python numbers in `args` are tried as constants and then as traced
+    inputs, and each way that can be traced must match.
     """
     check_level(level)
 

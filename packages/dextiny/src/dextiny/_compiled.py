@@ -25,7 +25,8 @@ class CompiledReference:
     """What `compile` returns. Each check calls `target(input, *args)`.
 
     Arrays, shape structs and abstract arrays in `args` are traced, and may stand for operands of
-    the reference. So is a Python number that is an argument by itself. All else is static.
+    the reference. So is a Python number that is an argument by itself. Put keywords and static
+    numbers in a wrapper. Calling the object is the same as `verify`.
     """
 
     def __init__(self, chain: Contract, bindings: Bindings) -> None:
@@ -39,14 +40,17 @@ class CompiledReference:
 
     @property
     def bindings(self) -> Bindings:
+        """The symbols' values."""
         return self._reference.bindings
 
     @cached_property
     def operations(self) -> tuple[TracedOperation, ...]:
+        """The reference's trace."""
         return records(self._graph)
 
     @cached_property
     def coverage(self) -> TraceCoverage:
+        """How much of that trace could be seen into."""
         return trace_coverage(self._graph)
 
     def render_history(self) -> str:
@@ -65,6 +69,7 @@ class CompiledReference:
         return text.section(heading, [", ".join(facts), *stages])
 
     def render_operations(self, *, show_parameters: bool = True) -> str:
+        """The trace, as text."""
         return text.render_operations("Reference", self.operations, show_parameters)
 
     @overload

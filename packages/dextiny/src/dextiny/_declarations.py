@@ -103,7 +103,7 @@ def wildcard(key: str, *, dtype: DTypeLike | None = None) -> Wildcard:
 
 @dataclass(frozen=True, eq=False, init=False)
 class AbstractModule:
-    """A reusable stage, which computes `function(previous, *operands, **kwargs)`."""
+    """A reusable stage, which is what `operation` returns. It takes the same arguments."""
 
     function: Callable[..., Any]
     operands: tuple[Any, ...]
@@ -144,10 +144,12 @@ def operation(
     kwargs: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> AbstractModule:
-    """A stage that calls `function` on the previous stage's value, then `operands` and keywords.
+    """A stage that computes `function(previous, *operands, **kwargs, **keywords)`.
 
     Operands are pytrees. Abstract arrays, arrays and shape structs among their leaves are weights,
-    matched by shape and dtype. Other leaves, Python numbers included, are passed as they are.
+    matched by shape and dtype. But at the strict level, an array that is an operand by itself is
+    compared by value. Other leaves reach the function as they are, Python and NumPy numbers
+    included. If `function` is a module, its floating-point arrays are weights too.
     """
     return AbstractModule(function, *operands, name=name, kwargs=kwargs, **keywords)
 

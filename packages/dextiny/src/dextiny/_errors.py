@@ -3,7 +3,10 @@ from collections.abc import Iterable
 
 
 class DextinyError(ValueError):
-    """A contract, or a request to check one, is malformed. A mismatch is a report, not an error."""
+    """A contract, or a request to check one, is malformed. A mismatch is a report, not an error.
+
+    It is a `ValueError`, and names the symbol, stage or argument at fault.
+    """
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:

@@ -22,11 +22,13 @@ type Mode = Literal["vjp", "jvp", "both"]
 
 @dataclass(frozen=True, repr=False)
 class GradientReport(Verdict):
-    """A report for each mode that was asked for, and `None` for the other."""
+    """A comparison of the outputs and their derivatives, in each mode that was asked for."""
 
     mode: Mode
     vjp: VerificationReport | None
+    """In reverse mode, or `None` if that was not asked for."""
     jvp: VerificationReport | None
+    """Likewise in forward mode. A `custom_vjp` function has none, so its report is invalid."""
 
     @property
     def _reports(self) -> dict[str, VerificationReport]:

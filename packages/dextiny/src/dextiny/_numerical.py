@@ -27,7 +27,7 @@ class NumericalReport(Verdict):
 
     rtol: float
     atol: float
-    """The loosest that any output was held to."""
+    """With `rtol`, the loosest tolerance that any output was held to."""
     problem: str | None
     """Why the check failed; `None` if it passed."""
     max_absolute_error: float = math.inf
@@ -35,7 +35,7 @@ class NumericalReport(Verdict):
     """Over all outputs; infinite if they could not be compared."""
     stage_index: int | None = None
     stage_name: str | None = None
-    """The first reference stage whose value the original never computes."""
+    """The first stage whose value the original never computes, even reshaped or transposed."""
     stage_error: float | None = None
     """The largest absolute error of the nearest value that it does compute; infinite if none."""
     nearest_source: Source | None = None

@@ -66,8 +66,9 @@ class _Labelled:
 def canonical_parameter(value: object) -> CanonicalParameter:
     """The form in which `value` is compared as the parameter of an operation.
 
-    Lists equal tuples, mappings and sets have no order, and an array of rank one or more is its
-    shape and dtype. `1`, `1.0` and `True` all differ, as do `0.0` and `-0.0`; NaN equals NaN.
+    Lists equal tuples, and mappings and sets have no order. `1`, `1.0` and `True` all differ, as do
+    `0.0` and `-0.0`. NaN equals NaN. An array of rank one or more is its shape and dtype. A mesh is
+    its axes, without devices. A function is its code and captures.
     """
     match value:
         case CanonicalParameter():

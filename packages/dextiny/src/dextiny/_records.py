@@ -26,6 +26,7 @@ class TracedOperation:
     outputs: tuple[str, ...]
     output_types: tuple[str, ...]
     parameters: tuple[tuple[str, CanonicalParameter], ...]
+    """Pairs of a name and a value."""
     source: Source
     stage_index: int | None
     stage_name: str | None
@@ -60,9 +61,18 @@ def records(graph: Graph | None) -> tuple[TracedOperation, ...]:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Difference:
-    """One way in which the original departs from the reference."""
+    """One way in which the original departs from the reference. Indices start at 0."""
 
     classification: Classification
+    """One of these:
+
+    - "operation": an operation is replaced, missing, added or moved.
+    - "parameter": the same operation has other axes, dimension numbers or settings.
+    - "constant": an embedded value differs.
+    - "dependency": an operand or an output has another producer.
+    - "output": an output has another shape or dtype.
+    - "contract": the outputs' structure or an operation's types differ, or a side cannot be traced.
+    """
     message: str
     details: Mapping[str, Any]
     stage_index: int | None
@@ -70,11 +80,14 @@ class Difference:
     traced_op_index: int | None
     """In the reference; for an operation that the original adds, the one that it comes before."""
     reference_operation: TracedOperation | None
+    """Like `original_operation`, it is `None` for a side that lacks the operation."""
     original_operation: TracedOperation | None
     reference_source: Source
+    """Your own line, not a library's, with its `file`, `line` and `function`."""
     original_source: Source
     """A side that lacks the operation gives the line of the one that it has at that point."""
     reference_context: tuple[TracedOperation, ...]
+    """The operations around it."""
     original_context: tuple[TracedOperation, ...]
 
 
@@ -94,6 +107,7 @@ class TraceCoverage:
     """How much of one trace could be seen into."""
 
     status: Status
+    """"FULL", "PARTIAL", or "UNAVAILABLE" when there is no trace."""
     total_operations: int
     opaque_operations: tuple[TracedOperation, ...]
 

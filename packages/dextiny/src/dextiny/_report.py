@@ -43,9 +43,11 @@ class Verdict:
 
     @property
     def valid(self) -> bool:
+        """Whether the check passed. The report itself is true exactly when this is."""
         raise NotImplementedError
 
     def render(self) -> str:
+        """The text that the report prints as."""
         raise NotImplementedError
 
     def __bool__(self) -> bool:
@@ -108,7 +110,10 @@ class VerificationReport(Verdict):
 
     @cached_property
     def rules(self) -> "VerificationReport | None":
-        """For a match with custom derivatives on either side, the report that includes them."""
+        """The report that includes the custom derivative rules.
+
+        It is `None` for a mismatch, or if neither side has such a rule.
+        """
         return self._with_rules("all")
 
     def _verdict(self, rules: Rules) -> "VerificationReport":
@@ -130,6 +135,7 @@ class VerificationReport(Verdict):
 
     @cached_property
     def coverage(self) -> Coverage:
+        """A `TraceCoverage` as `reference` and as `original`, and the worse `status` of the two."""
         return Coverage(*map(trace_coverage, self._graphs))
 
     @property
@@ -139,15 +145,20 @@ class VerificationReport(Verdict):
 
     @cached_property
     def ref_operations(self) -> tuple[TracedOperation, ...]:
+        """The reference's trace."""
         return records(self._graphs[0])
 
     @cached_property
     def orig_operations(self) -> tuple[TracedOperation, ...]:
+        """The original's trace."""
         return records(self._graphs[1])
 
     @cached_property
     def matched_by_shape(self) -> tuple[ShapeMatch, ...]:
-        """The arrays whose contents this verdict says nothing about."""
+        """The arrays whose contents were not read.
+
+        Each has the `reference` and the `original` that were paired, their `type`, and a `source`.
+        """
         _, matcher = self._explanation
         if matcher is None:
             return ()

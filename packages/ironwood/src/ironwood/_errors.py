@@ -1,2 +1,2 @@
 class IronwoodError(ValueError):
-    """A value does not fit its annotation, or a batch cannot be mapped as asked."""
+    """A `ValueError`: a value does not fit its annotation, or a batch cannot be mapped as asked."""

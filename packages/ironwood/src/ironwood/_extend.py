@@ -29,7 +29,7 @@ class Mapped:
 
 
 class Shared:
-    """`Shared[T]` is `T` with no array mapped: each case gets all of them whole."""
+    """`Shared[T]` is `T` with no array mapped, whatever its own annotations say."""
 
     def __class_getitem__(cls, annotation: Any) -> Any:
         return Annotated[annotation, Mapped(False)]

@@ -49,7 +49,7 @@ def vectorize(
     dataclasses are registered as pytrees.
 
     Args:
-        function: the body, which sees one case.
+        function: the body, which sees one case. Without it, this returns a decorator.
         shard_axis: an axis of the current mesh to spread the cases over.
         chunk_size: the most cases that a device computes at once.
         axis_name: a name for all the cases of a call, to use in collectives such as `lax.pmean`.

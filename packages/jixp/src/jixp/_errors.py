@@ -42,7 +42,8 @@ class Span:
 class JixpError(Exception):
     """A program, file or option that jixp cannot accept.
 
-    `file`, `line` and `column` (both from 1) are `None` when the fault has no place in a source.
+    It has a `message`, a `file`, and a `line` and `column` that count from 1. The last three are
+    `None` when the fault has no place in a source.
     """
 
     def __init__(self, message: str, at: Span | None = None, *notes: tuple[str, Span]) -> None:

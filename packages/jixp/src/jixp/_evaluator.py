@@ -37,7 +37,10 @@ type _Task = Generator[tuple[Node, Scope], Any, Any]
 
 
 def evaluate(text: str, name: str = "<string>") -> list[Any]:
-    """Run a Lisp program; return the value of each top-level expression but the definitions."""
+    """Run a Lisp program, and return the values that `jixp run` prints.
+
+    Those are the top-level expressions, less the definitions. A fraction is a `Fraction`.
+    """
     return list(results(text, name))
 
 

@@ -30,30 +30,49 @@ class NonFinite:
     kind: Literal["nan", "inf"]
     """What it was when it was made; an infinity often reaches the output as a NaN."""
     cause: Literal["operation", "constant", "argument"]
-    """Whether `primitive` computed it or read it from a constant, or it was passed in."""
+    """Whether `primitive` computed it or read it from a constant, or it was passed in.
+
+    A constant is a literal, a closed-over array or an NNX variable.
+    """
     primitive: str | None = None
+    """The operation that made it, or that read the constant."""
     argument: str | None = None
     """For an argument, the way to it: `args[0]['weight']`."""
     source: str | None = None
-    """`file:line` in the user's code."""
+    """`file:line` in your code. A backward operation has the line of its forward one."""
     stack: tuple[jc.Source, ...] = ()
-    """The user's calls that lead there, innermost first."""
+    """Your calls that lead there, innermost first, each with `file`, `line` and `function`."""
     layer: str | None = None
-    """The modules and named scopes around it: `Model/blocks/2/norm`."""
+    """The Linen, NNX or Equinox modules and the named scopes around it: `Model/blocks/2/norm`.
+
+    A module whose place is not found goes by its class.
+    """
     element: tuple[int, ...] = ()
-    """Its index in the result of `primitive`, or in the argument."""
+    """Its index in the result of `primitive` or in the argument, with any axes that `vmap` added.
+
+    If the function has side effects, it may be a harmless element that the same operation spoilt.
+    """
     operands: tuple[Any, ...] = field(default=(), compare=False)
-    """The numbers that an elementwise `primitive` made it from, or else its whole operands."""
+    """The numbers that an elementwise `primitive` made it from, or else whole NumPy arrays."""
     path: tuple[str, ...] = ()
     """The enclosing regions, outermost first: `("jit[body]", "scan[body]")`."""
     iterations: tuple[int, ...] = ()
-    """One for each enclosing loop, outermost first. A scan's is the index into its inputs."""
+    """One for each enclosing loop, outermost first, from 0.
+
+    A scan's is the index into its inputs, in both passes.
+    """
     tag: str | None = None
-    """The name of the nearest tag."""
+    """The named tag fewest operations upstream.
+
+    Failing that, it is the first that the fault reaches, or the last to have run.
+    """
     backward: bool = False
     """Whether it does harm only through a reverse-mode derivative."""
     harm: HarmKind | None = "output"
-    """What it spoils. Only `anywhere=True` reports one that spoils nothing."""
+    """What it spoils: "output", "state", "decision", "branch" or "error".
+
+    It is `None` if it spoils nothing, which only `anywhere=True` reports.
+    """
     harm_source: str | None = None
     """`file:line` of the branch that it decides or the error that it raises."""
 

@@ -24,14 +24,18 @@ _MAX_ROWS = 128
 
 @dataclass(frozen=True, slots=True)
 class Statistics:
-    """One row of `summarize`. The mean and the deviation are those of the finite elements."""
+    """One row of `summarize`."""
 
     shape: tuple[int, ...]
+    """Of the array, with the axes of any `vmap`."""
     dtype: Any
     mean: float
+    """Of its finite elements, as is `std`. For a complex array, of their magnitudes."""
     std: float
     nonfinite: int
+    """How many elements are NaN or infinite."""
     grad_norm: float | None
+    """The 2-norm of the loss's gradient there, or `None` if it has none."""
 
 
 class _Moments(NamedTuple):

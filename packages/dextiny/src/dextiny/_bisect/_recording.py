@@ -34,6 +34,7 @@ class Place:
     operation: str
     type: str
     layer: str | None
+    """The path through the modules of any library, the named scopes, and each scan's iteration."""
     source: Source | None
     stack: tuple[Source, ...] = field(repr=False)
 

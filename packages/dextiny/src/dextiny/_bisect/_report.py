@@ -28,14 +28,34 @@ class BisectionReport(Verdict):
     """Where two implementations last agree and first part. It holds no arrays."""
 
     problem: str | None
+    """Why it is not valid, or `None`."""
     paired: int
+    """How many of the candidate's `compared` values the reference has too."""
     compared: int
     max_absolute_error: float | None = None
+    """Over all outputs."""
     agreement: Places | None = None
+    """The last place where the two agree: a `Place` as its `reference` and as its `candidate`."""
     divergence: Places | None = None
+    """Likewise, the first place where they part."""
     cause: str | None = None
+    """What was found there, if it is one of these:
+
+    - "epsilon": another constant under a square root.
+    - "gelu", "activation": another form of GELU, or another activation function.
+    - "transposed": a weight that is transposed, flipped, or reshaped in place of a transpose.
+    - "scale": a factor that one side lacks.
+    - "mask": another mask, another fill, or none.
+    - "layout", "axis": the right values reshaped or split wrongly, or reduced over another axis.
+    - "missing": no bias, gain, activation or residual connection.
+    - "precision": a cast, or a step, in a lower precision than the reference.
+    - "constant", "weight": another number, table or array.
+    - "stop_gradient": a gradient that only one side stops.
+    """
     explanation: str | None = None
+    """The cause as a sentence, with any values."""
     backward: bool = False
+    """Whether the backward pass was reached."""
     notes: tuple[str, ...] = ()
 
     @property

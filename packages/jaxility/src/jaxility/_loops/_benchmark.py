@@ -26,6 +26,7 @@ class Benchmark:
     """
 
     where: str
+    """What ran the binary."""
     emulated: bool
     steps: int
     repeats: int
@@ -48,6 +49,12 @@ class Benchmark:
     reasons: dict[str, int] | None = None
     """With a policy, the steps of the replayed loop that gave each `Step.reason`."""
     peer: Peer | None = None
+    """With `vs`, the other back end's `name`, `version` and times.
+
+    `median_us` and `feedback_median_us` are under its fastest `settings`. `worst_us` and
+    `feedback_worst_us` are under its `worst_settings`, which have the best worst step. `difference`
+    is the largest between its inputs and ours, as a share of their range.
+    """
 
 
 def benchmark(

@@ -27,19 +27,28 @@ class Composition:
     mode: Literal["replace", "residual"] = "replace"
     """Whether the action takes the place of the controller's input, or is added to it."""
     rate: float | None = None
-    """In hertz: the controller's, which is the default, divided by a whole number."""
+    """In hertz: the controller's, which is the default, divided by a whole number.
+
+    An action is held until the next, and checked in every cycle.
+    """
     inputs: Sequence[str] = ("x",)
-    """The policy's arguments, in order, from "x", "x_ref", "u_controller" and "u_last"."""
+    """The policy's arguments, in order, from "x", "x_ref", "u_controller" and "u_last".
+
+    "x_ref" is that of stage 0, and "u_controller" is this cycle's. "u_last" is the input last
+    returned, or zeros after a reset.
+    """
     x_min: ArrayLike | None = None
+    """With `x_max`, the states in which the policy may act."""
     x_max: ArrayLike | None = None
     u_min: ArrayLike | None = None
+    """With `u_max`, the inputs that it may cause. In residual mode that is the sum."""
     u_max: ArrayLike | None = None
     max_deviation: ArrayLike | None = None
     """The furthest that the input may be from the controller's."""
     hysteresis: int = 10
     """After a fallback, the steps in a row that the policy must pass before it acts again."""
     max_age: int | None = None
-    """The age in samples past which an action is stale. By default, when the next is due."""
+    """The age in samples past which an action is stale: by default and at least, until the next."""
     files: Sequence[PathLike] = ()
     """Exported policies, which the build carries and signs."""
 

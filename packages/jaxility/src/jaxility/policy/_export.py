@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False)
 class Export:
-    """A checked file. Call it, as you would the policy, to run it in its own runtime."""
+    """A checked file. Call it, as you would the policy, to run it in its own runtime.
+
+    It can be used as a path.
+    """
 
     path: Path
     format: str

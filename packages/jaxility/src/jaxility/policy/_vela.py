@@ -18,7 +18,10 @@ _MACS = {"Ethos-U55": ((32, 64, 128, 256), 128), "Ethos-U65": ((256, 512), 256)}
 
 @dataclass(frozen=True)
 class NpuExport:
-    """A file for LiteRT Micro with the Ethos-U driver. The figures are Vela's estimates."""
+    """A file for LiteRT Micro with the Ethos-U driver. The figures are Vela's estimates.
+
+    It can be used as a path.
+    """
 
     path: Path
     accelerator: str
@@ -32,6 +35,7 @@ class NpuExport:
 
     @property
     def npu_share(self) -> float:
+        """The share of the operators that run on the NPU."""
         return self.npu_operators / (self.npu_operators + self.cpu_operators)
 
     def __fspath__(self) -> str:

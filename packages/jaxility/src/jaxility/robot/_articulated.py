@@ -188,8 +188,11 @@ class ArticulatedSystem(ControlSystem):
         return jnp.asarray(rigid.centre_of_mass(self._tree, *_vectors(q=(q, self.nq))))
 
     def lowest_point(self, q: ArrayLike, frame: str | None = None) -> Array | None:
-        """Of the file's collision shapes, in the world: of all, or of those that move as one body
-        with this frame. `None` if there are none. Unlike the other methods, this is NumPy."""
+        """The lowest point of the file's collision shapes, in the world, or `None` if it has none.
+
+        With `frame`, only the shapes that move as one body with it count. Unlike the other methods,
+        this is NumPy. `q[2] -= robot.lowest_point(q)[2]` puts a floating robot on the floor.
+        """
         checked = checks.vector("q", q, self.nq)
         checks.attitudes("q", checked, self.quaternions)
         body = None if frame is None else self._frame(frame).body

@@ -347,7 +347,11 @@ class Controller:
         return gain.astype(np.float64)
 
     def footing(self) -> Footing:
-        """What the gait asked of each stage of the last step."""
+        """What the gait asked of each stage of the last step.
+
+        That is its `x_ref`, its `contact`, with 1 for each foot that stands, and where its `feet`
+        should be.
+        """
         problem = self._problem
         if not problem.gaits:
             raise JaxilityError("this build has no gait; give the option `gait`")

@@ -161,3 +161,4 @@ PROFILES = (
     *(CORTEX_M4, CORTEX_M7, ETHOS_U55, ETHOS_U65),
     *(MOCK_CORTEX_A, MOCK_CORTEX_M),
 )
+"""Every supported `Target`. Each also has a name of its own here, such as `PI5`."""

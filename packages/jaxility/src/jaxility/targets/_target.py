@@ -57,7 +57,10 @@ class Board:
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
-    """A machine to compile for."""
+    """A machine to compile for: its processor, toolchains, memory, real-time class, NPU and quirks.
+
+    It is for reading, and for passing to `build`. Only those in `PROFILES` are supported.
+    """
 
     name: str
     family: str
