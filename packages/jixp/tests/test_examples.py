@@ -124,7 +124,9 @@ def test_missing_or_short_data_is_a_clear_error(train, tmp_path):
     ],
 )
 def test_the_manual_runs(page, mx):
-    blocks = re.findall(r"```(python|lisp)\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    blocks = re.findall(
+        r"```(python|lisp).*?\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL
+    )
     assert blocks
     names = {"__name__": "example"}
     for language, text in blocks:
