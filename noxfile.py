@@ -109,6 +109,15 @@ def cross(session: nox.Session) -> None:
     session.run("pytest", "-m", "", "tests", *session.posargs)
 
 
+@nox.session
+def docs(session: nox.Session) -> None:
+    """The manual, as a site in build/site. Any warning fails it."""
+    tools = (word for package in PACKAGES for word in ("-e", str(package)))
+    session.install(*tools, *PYTEST, "--group", "docs")
+    session.run("mkdocs", "build")
+    session.run("pytest", "-n0", "tests/integration/test_site.py")
+
+
 @nox.session(venv_backend="none")
 def packaging(session: nox.Session) -> None:
     """Each package, as last committed, built and installed alone with pip and with uv."""

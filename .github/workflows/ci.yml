@@ -41,7 +41,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        sessions: [lint types, cross, packaging, robots jaxterity, libraries, acados, instructions, export mcp]
+        sessions: [lint types docs, cross, packaging, robots jaxterity, libraries, acados, instructions, export mcp]
     steps:
       - uses: actions/checkout@v5
       - uses: astral-sh/setup-uv@v7

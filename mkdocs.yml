@@ -1,0 +1,119 @@
+# The manual. `uv run nox -s docs` builds it. Paths are from the repository's root: see docs/hooks.py.
+site_name: Jaxworks
+site_dir: build/site
+use_directory_urls: false # so that the site opens from a folder, and links are as on GitHub
+strict: true
+hooks: [docs/hooks.py]
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+not_in_nav: |
+  /examples/
+  /packages/
+  LICENSE.*
+
+theme:
+  name: material
+  font: false # which would come from another host
+  features: [content.code.copy, navigation.footer, navigation.sections, navigation.tabs]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+extra_css: [docs/site.css]
+
+markdown_extensions:
+  - pymdownx.arithmatex: { generic: true }
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true, toc_depth: 3 }
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            filters: ["!^_"]
+            heading_level: 3
+            inherited_members: true
+            line_length: 80
+            members_order: source
+            merge_init_into_class: true
+            separate_signature: true
+            show_bases: false
+            show_if_no_docstring: true
+            show_labels: false
+            show_root_heading: true
+            show_signature_annotations: true
+            show_source: false
+            docstring_options: { ignore_init_summary: true }
+
+nav:
+  - Jaxworks: README.md
+  - jaxility:
+      - Start:
+          - Overview: packages/jaxility/README.md
+          - Tutorial: docs/jaxility/tutorial.md
+          - docs/jaxility/migrating.md
+      - Making it work well:
+          - docs/jaxility/weights.md
+          - docs/jaxility/statuses.md
+          - docs/jaxility/in-jax.md
+      - Models:
+          - docs/jaxility/robots.md
+          - docs/jaxility/integrators.md
+          - docs/jaxility/learned.md
+          - docs/jaxility/lowering.md
+      - Problems:
+          - docs/jaxility/costs.md
+          - docs/jaxility/problems.md
+          - docs/jaxility/estimation.md
+          - docs/jaxility/legged.md
+          - docs/jaxility/hierarchy.md
+      - Policies:
+          - docs/jaxility/policies.md
+          - docs/jaxility/export.md
+      - On the machine:
+          - docs/jaxility/c-interface.md
+          - docs/jaxility/targets.md
+          - docs/jaxility/manifest.md
+      - Reference:
+          - Python: docs/jaxility/reference.md
+          - docs/jaxility/options.md
+          - docs/jaxility/commands.md
+          - docs/jaxility/solver.md
+          - docs/jaxility/acados.md
+          - docs/jaxility/mcp.md
+          - packages/jaxility/CHANGELOG.md
+  - dextiny:
+      - Overview: packages/dextiny/README.md
+      - Guide: docs/dextiny/guide.md
+      - Rules and limits: docs/dextiny/rules.md
+      - Reference: docs/dextiny/reference.md
+      - packages/dextiny/CHANGELOG.md
+  - taxpr:
+      - Overview: packages/taxpr/README.md
+      - Guide: docs/taxpr/guide.md
+      - Rules and limits: docs/taxpr/rules.md
+      - Reference: docs/taxpr/reference.md
+      - packages/taxpr/CHANGELOG.md
+  - ironwood:
+      - Overview: packages/ironwood/README.md
+      - Guide: docs/ironwood/guide.md
+      - Rules and limits: docs/ironwood/rules.md
+      - Reference: docs/ironwood/reference.md
+      - packages/ironwood/CHANGELOG.md
+  - jixp:
+      - Overview: packages/jixp/README.md
+      - Guide: docs/jixp/guide.md
+      - docs/jixp/composing.md
+      - Reference: docs/jixp/reference.md
+      - packages/jixp/CHANGELOG.md
+  - The project:
+      - docs/benchmarks.md
+      - docs/architecture.md
+      - packages/jaxpr-core/README.md
+      - CONTRIBUTING.md
