@@ -41,8 +41,8 @@ plugins:
             inherited_members: true
             line_length: 80
             members_order: source
-            merge_init_into_class: true
             separate_signature: true
+            show_attribute_values: false
             show_bases: false
             show_if_no_docstring: true
             show_labels: false
@@ -50,6 +50,28 @@ plugins:
             show_signature_annotations: true
             show_source: false
             docstring_options: { ignore_init_summary: true }
+
+extra:
+  reference: # the options of single names, which would clutter their pages on GitHub
+    # Only these classes are made by users, so only they show a constructor.
+    jaxility.Robot: &made { merge_init_into_class: true, show_if_no_docstring: false }
+    jaxility.Composition: *made
+    jaxility.Constraint: *made
+    jaxility.Cost: *made
+    jaxility.Estimator: *made
+    jaxility.Gait: *made
+    jaxility.Objective: *made
+    jaxility.Scenario: *made
+    jaxility.Sole: *made
+    jaxility.Task: *made
+    dextiny.AbstractArray: *made
+    # These leave out what every Robot has.
+    jaxility.CentroidalRobot: { <<: *made, inherited_members: [neutral] }
+    jaxility.ImplicitRobot: &robot
+      filters: ["!^_", "!^(name|dynamics|n[xu]|dt|[xu]_m..|discrete|params|soft_limits|quaternions)$",
+                "!^((state|input)_names|integrator|substeps|step|implicit|from_.*)$"]
+    jaxility.ArticulatedRobot: *robot
+    jaxility.manifest.Manifest: { inherited_members: false }
 
 nav:
   - Jaxworks: README.md

@@ -5,6 +5,7 @@ README, and a source file gets a page that lists it. Equations become MathML, wh
 """
 
 import html
+import json
 import re
 from pathlib import Path
 
@@ -36,7 +37,11 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     return Files(theme + [_file(path, config) for path in sorted(wanted) if path.is_file()])
 
 
-def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
+def on_page_markdown(markdown: str, page: Page, config: MkDocsConfig, **_: object) -> str:
+    for name, options in config.extra["reference"].items():
+        markdown = markdown.replace(
+            f"::: {name}\n", f"::: {name}\n    options: {json.dumps(options)}\n"
+        )
     folder = (ROOT / page.file.src_uri).parent
 
     def on_the_site(link: re.Match[str]) -> str:

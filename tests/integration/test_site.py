@@ -16,6 +16,10 @@ PAGES = {str(file.relative_to(SITE)): file.read_text("utf-8") for file in FILES}
 TOOLS = "jaxility", "dextiny", "taxpr", "ironwood", "jixp"
 
 
+def words(markup):
+    return set(re.findall(r"\w+", html.unescape(re.sub(r"<[^>]*>", " ", markup))))
+
+
 def members(value):
     """Those that we wrote, wherever the class inherits them from."""
     ours = [base for base in getattr(value, "__mro__", ()) if base.__module__.startswith(TOOLS)]
@@ -27,14 +31,14 @@ def members(value):
 
 @pytest.mark.parametrize("tool", TOOLS)
 def test_the_reference_has_every_public_name_with_its_docstring(tool):
-    module, page = importlib.import_module(tool), PAGES[f"docs/{tool}/reference.html"]
-    shown = set(re.findall(r'<h\d id="([\w.]+)"', page))
-    text = re.sub(r"\W", "", html.unescape(re.sub(r"<[^>]*>", "", page)))
+    module = importlib.import_module(tool)
+    parts = re.split(rf'<h3 id="{tool}\.([\w.]+)"', PAGES[f"docs/{tool}/reference.html"])[1:]
+    shown = {name: words(part) for name, part in zip(parts[::2], parts[1::2], strict=True)}
     for name in module.__all__:
-        if inspect.ismodule(value := getattr(module, name)):
-            continue
-        assert {f"{tool}.{name}", *(f"{tool}.{name}.{m}" for m in members(value))} <= shown
-        assert "".join(re.findall(r"\w+", value.__doc__)[:2]) in text, name
+        if not inspect.ismodule(value := getattr(module, name)):
+            bases = [name, *(base.__name__ for base in getattr(value, "__mro__", ()))]
+            assert members(value) <= {word for base in bases for word in shown.get(base, ())}, name
+            assert set(re.findall(r"\w+", value.__doc__.splitlines()[0])) <= shown[name], name
 
 
 def test_the_reference_has_each_name_that_a_page_takes_from_a_subpackage():
