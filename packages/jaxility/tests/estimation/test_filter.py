@@ -174,6 +174,42 @@ def test_no_run_of_bad_measurements_leaves_it_stuck(artifact, fault, count):
     assert body.error[:6].max() < 0.1
 
 
+@pytest.fixture(scope="module")
+def cart(tmp_path_factory):
+    """Far from its true mass, the slopes by that are next to zero."""
+    dynamics = lambda x, u, p: jnp.array([x[1], u[0] / p["mass"] - x[0] - x[1]])
+    robot = Robot("cart", dynamics, nx=2, nu=1, dt=DT, params={"mass": 1}, substeps=1)
+    estimator = Estimator(
+        lambda x: x[0], noise=1e-6, process_noise=[0, 1e-4, 1e-6], covariance=0.1, params=["mass"]
+    )
+    out = tmp_path_factory.mktemp("cart")
+    return jaxility.build(robot, template="Estimator", estimator=estimator, out=out)
+
+
+def weigh(estimator, fault):
+    x, u, rng = np.zeros(2), None, np.random.default_rng(0)
+    step = rk4(lambda x, u: np.array([x[1], u[0] / 1.3 - x[0] - x[1]]), DT)
+    for k in range(700):
+        yield estimator.observe(fault(k, x[:1] + 1e-3 * rng.normal(size=1)), u=u)
+        x = step(x, u := 3 * rng.normal(size=1))
+
+
+@pytest.mark.parametrize("gain", [-1, 0, 3, 100])
+@pytest.mark.parametrize("count", [20, 37, 100])
+def test_a_parameter_that_bad_measurements_moved_far_off_comes_home(cart, gain, count):
+    *_, last = weigh(cart.load(), lambda k, y: gain * y if 40 <= k < 40 + count else y)
+    assert last.status == "ok"
+    assert last.params["mass"] == pytest.approx(1.3, abs=0.05)
+
+
+def test_one_jump_leaves_a_parameter_that_is_truly_far_off(cart):
+    loaded = cart.load()
+    loaded.set_estimate(covariance=[0.1, 0.1, 1e-4])
+    estimates = [*weigh(loaded, lambda k, y: y + 0.1 * (k >= 600))]
+    jump = next(e for e in estimates[600:] if e.status == "recovering")
+    assert jump.params["mass"] == pytest.approx(1.3, abs=0.05)
+
+
 def test_silence_ends_in_divergence_and_a_measurement_ends_that(artifact):
     body = Body(artifact)
     assert body.run(101, lambda y: NOTHING) == ["ok"] * 99 + ["diverged"] * 2

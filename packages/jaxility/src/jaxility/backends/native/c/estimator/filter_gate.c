@@ -21,8 +21,8 @@
 
 /* Start again from here, at least as unsure as at first, and with no correlation to carry the jump
  * into what was not measured. A parameter is in doubt by as much as it has moved, since it may have
- * been bad measurements that moved it. One that is far off goes back, as its slopes there may
- * never lead it home. */
+ * been bad measurements that moved it. If one widening was not enough, one that is far off
+ * goes back, as its slopes there may never lead it home. */
 static void widen(filter *f, const reading *r, const bool *lasting) {
     real now[ROW], first[ROW], factor = 1;
     find_variances(f->now.U[0], now);
@@ -30,7 +30,7 @@ static void widen(filter *f, const reading *r, const bool *lasting) {
     for (int c = 0; c < CTL_NE; ++c) {
         const int j = coordinates[c].value;
         const real moved = j < CTL_NX ? 0 : f->now.z[j] - f->start.z[j];
-        if (moved * moved > 4 * GATE * GATE * first[c]) {
+        if (f->wary > 0 && moved * moved > GATE * GATE * first[c]) {
             f->now.z[j] = f->start.z[j];
         }
         now[c] = at_least(at_least(now[c], first[c]), moved * moved);
