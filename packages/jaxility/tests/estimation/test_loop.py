@@ -227,6 +227,23 @@ def test_a_stiff_model_with_a_delay_a_policy_and_a_shared_table_has_no_offset(tm
 
 
 @pytest.mark.slow
+def test_there_is_no_offset_through_a_stiffening_spring_and_a_saturating_motor(tmp_path):
+    def dynamics(x, u, p):
+        force = x[2] + 0.1 * x[2] ** 3 - x[0] - x[1]
+        return jnp.array([x[1], force - p["load"], 10 * (5 * jnp.tanh(u[0]) - x[2])])
+
+    robot = Robot("lift", dynamics, nx=3, nu=1, dt=0.05, params={"load": 0}, u_min=-3, u_max=3)
+    estimator = Estimator(lambda x: x[0], noise=1e-6, process_noise=1e-4, params=["load"])
+    options = {"Q": [50, 1, 0.1]}
+    artifact = jaxility.build(robot, template_options=options, estimator=estimator, out=tmp_path)
+    most = 5 * np.tanh(3) + 0.1 * (5 * np.tanh(3)) ** 3
+    for load in (0.1, 2, 10, 16.5, 19):
+        run = jaxility.simulate(artifact, Scenario([0, 0, 0], 700, params={"load": load}))
+        assert run.ok
+        assert run.x[-1, 0] == pytest.approx(min(most - load, 0), abs=1e-7)
+
+
+@pytest.mark.slow
 def test_the_command_line_reads_an_estimator_from_the_options(tmp_path, capsys):
     (tmp_path / "options.toml").write_text(
         '[estimator]\nmeasure = ["position", "angle"]\nnoise = 1e-6\nprocess_noise = 1e-6\n'

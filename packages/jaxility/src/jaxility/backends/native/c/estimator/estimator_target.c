@@ -9,7 +9,9 @@
 #include "solver.h"
 
 #define SHIFTS (NU + CTL_NE - CTL_ESTIMATED)
-#define NEWTON_STEPS 4
+#define MOST_TRIALS 20
+/* The share of the error after which one more Newton step is enough. */
+#define SETTLED ((real)1e-4)
 /* A share so small is not worth moving a state for. */
 #define SLIGHT ((real)1e-3)
 
@@ -86,6 +88,31 @@ static void tangent(const real *x, int c, real *slope) {
     }
 }
 
+static direction along(const real *x, real (*A)[CTL_NX], int c) {
+    direction d = {{0}, {0}};
+    real slope[CTL_NX];
+    tangent(x, c, slope);
+    for (int i = 0; i < CTL_NX; ++i) {
+        d.effect[i] = sum_of_products(A[i], slope) - slope[i];
+    }
+    d.shift[NU + c] = 1;
+    return d;
+}
+
+/* So that each Newton step chooses the states afresh. A costly one may have served only while the
+ * linearisation was poor, and would otherwise keep that offset. */
+static void take_back(const real *x, real (*A)[CTL_NX], const real *of_state, direction *error) {
+    for (int c = 0; c < SHIFTS - NU; ++c) {
+        if (of_state[c] != 0) {
+            const direction d = along(x, A, c);
+            for (int i = 0; i < CTL_NX; ++i) {
+                error->effect[i] -= of_state[c] * d.effect[i];
+            }
+            error->shift[NU + c] = -of_state[c];
+        }
+    }
+}
+
 /* Brings the error's effect to zero or within `allowed`, which is a square. Its shift is then a
  * Newton step. True if that moves the state. */
 static bool cancel(const real *x, real (*A)[CTL_NX], real (*B)[NU], real allowed,
@@ -104,24 +131,26 @@ static bool cancel(const real *x, real (*A)[CTL_NX], real (*B)[NU], real allowed
     }
     int n = 0;
     for (; n < SHIFTS - NU && sum_of_products(error->effect, error->effect) > allowed; ++n) {
-        direction d = {{0}, {0}};
-        real slope[CTL_NX];
-        tangent(x, cheapest_first[n], slope);
-        for (int i = 0; i < CTL_NX; ++i) {
-            d.effect[i] = sum_of_products(A[i], slope) - slope[i];
-        }
-        d.shift[NU + cheapest_first[n]] = 1;
+        direction d = along(x, A, cheapest_first[n]);
         const real own = SLIGHT * SLIGHT * sum_of_products(d.effect, d.effect);
         offer(&b, &d, at_least(own, 256 * ROUND_OFF * ROUND_OFF), error);
     }
     return n > 0;
 }
 
+static void add(const real *step, real share, real *of_input, real *of_state) {
+    for (int i = 0; i < SHIFTS; ++i) {
+        *(i < NU ? &of_input[i] : &of_state[i - NU]) += share * step[i];
+    }
+}
+
+/* Newton's method, with a step halved for as long as it makes the error worse. */
 bool ctl_find_target(ctl_workspace *workspace, const real *x_ref, const real *u_ref,
                      const real *wanted, real *of_input, real *of_state) {
-    real slight = 0;
+    const qp_problem *limits = &nlp_of(workspace)->qp.problem;
+    real step[SHIFTS] = {0}, first = 0, last = 0; /* the last two are squares of the error */
     bool moved = false;
-    for (int n = 0; n < NEWTON_STEPS && (n == 0 || moved || !INPUT_AFFINE); ++n) {
+    for (int n = 0; n < MOST_TRIALS && (n == 0 || moved || !INPUT_AFFINE); ++n) {
         real x[CTL_NX], u[NU], next[CTL_NX], A[CTL_NX][CTL_NX], B[CTL_NX][NU];
         memcpy(x, x_ref, sizeof x);
         if (moved) {
@@ -129,22 +158,41 @@ bool ctl_find_target(ctl_workspace *workspace, const real *x_ref, const real *u_
         }
         for (int i = 0; i < NU; ++i) {
             u[i] = u_ref[i] + of_input[i];
+            if (n > 0 && !INPUT_AFFINE) { /* past its limits, a saturating input would run away */
+                const real excess = u[i] - within_limits(limits, 0, U0 + i, u[i]);
+                u[i] -= excess, of_input[i] -= excess, step[i] -= excess;
+            }
         }
         ctl_solver_predict(workspace, x, u, next, A[0], B[0]);
         direction error = {{0}, {0}};
         for (int i = 0; i < CTL_NX; ++i) {
             error.effect[i] = (next[i] - wanted[i]) - (x[i] - x_ref[i]);
         }
-        slight = n == 0 ? SLIGHT * SLIGHT * sum_of_products(error.effect, error.effect) : slight;
+        const real square = sum_of_products(error.effect, error.effect);
         const real rounding = ROUND_OFF * ROUND_OFF * sum_of_products(next, next);
-        const bool moves = cancel(x, A, B, rounding + (moved ? 0 : slight), &error);
+        first = n == 0 ? square : first;
+        const bool done = square <= SETTLED * SETTLED * first + rounding ||
+                          absolute(square - last) <= SETTLED * last;
+        if (n > 0 && !(isfinite(square) && (done || square < last))) {
+            for (int i = 0; i < SHIFTS; ++i) {
+                step[i] /= 2;
+            }
+            add(step, -1, of_input, of_state);
+            continue;
+        }
+        take_back(x, A, of_state, &error);
+        const bool moves =
+            cancel(x, A, B, rounding + (moved ? 0 : SLIGHT * SLIGHT * first), &error);
         if (!all_finite(error.shift, SHIFTS)) {
             break;
         }
-        for (int i = 0; i < SHIFTS; ++i) {
-            *(i < NU ? &of_input[i] : &of_state[i - NU]) += error.shift[i];
-        }
+        memcpy(step, error.shift, sizeof step);
+        add(step, 1, of_input, of_state);
         moved |= moves;
+        last = square;
+        if (done) {
+            break;
+        }
     }
     return moved;
 }
