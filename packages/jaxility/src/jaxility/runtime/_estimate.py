@@ -27,18 +27,24 @@ type Reals = NDArray[Any] | None
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
+    """What `Controller.observe` and `Controller.estimate` return."""
+
     x: Array
+    """The state. It is finite whatever the status, and each quaternion has unit length."""
     covariance: Array
     """Of the states, with three rows for a quaternion, and then of the estimated parameters."""
     params: dict[str, Array]
+    """The estimated parameters by name, with any "disturbance"."""
     status: str
-    """"ok", "max_iterations", "outlier", "recovering" or "diverged"."""
+    """One of "ok"; "max_iterations", if MHE did not settle; "outlier", if an entry was left out;
+    "recovering", while a lasting change is followed; or "diverged", if it is not to be used."""
     innovation: Array
-    """How far each entry of the measurement lay from its prediction, in standard deviations."""
+    """How far each entry of the measurement lay from its prediction, in standard deviations.
+    It is NaN for one that was not measured."""
     outliers: NDArray[np.bool_]
-    """The entries that were left out."""
+    """For each entry of the measurement, whether it was left out."""
     iterations: int
-    """Of MHE."""
+    """The Gauss-Newton steps that MHE took. It is 0 for the filter."""
 
 
 def estimator_of(problem: ProblemRecord) -> EstimatorRecord:

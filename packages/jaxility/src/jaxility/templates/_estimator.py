@@ -21,42 +21,56 @@ type Covariance = ArrayLike | Mapping[str, ArrayLike]
 class Estimator:
     """From measurements to the state, by an extended Kalman filter or by moving-horizon estimation.
 
-    `measure(x)` or `measure(x, params)` returns what the sensors say; it may also be a list of the
-    states' names. `noise` is the covariance of that, `process_noise` of what a sample adds to the
-    state, and `covariance` of `x0`, which is by default the build's `x_ref`. Each is a number, a
-    diagonal or a matrix. The last two also cover the parameters named in `params` and then, with
-    `disturbance="input"`, a disturbance on each input; or they map "x" and those names to blocks.
-    `bounds` maps the same names to (lower, upper).
-
-    An entry more than `gate` standard deviations from its prediction is left out, until that has
-    happened `patience` times. After `timeout` samples with no measurement, the estimate has
-    diverged. `unseen` names states that need not be observable, and `quaternions` lists where each
-    starts in the measurement, if the build cannot tell.
-
-    MHE fits the last `horizon` intervals, until a step is within `tolerance` standard deviations or
-    it has taken its `iterations`. `loss` is "squared", "huber" or "cauchy".
+    A covariance is a number, a diagonal or a matrix. That of the estimate has rows for the states,
+    with three for a quaternion, then for `params`, then for the disturbance. It may also map "x",
+    those parameters' names and "disturbance" to blocks.
     """
 
     measure: Callable[..., ArrayLike] | Sequence[str]
+    """What the sensors say: `h(x)` or `h(x, params)` in JAX, or a list of the states' names."""
     _: KW_ONLY
     noise: ArrayLike
+    """The covariance of a measurement. It must be positive definite."""
     process_noise: Covariance
+    """The covariance that one sample adds to the estimate's error. It may be singular."""
     x0: ArrayLike | None = None
+    """The estimate before the first measurement. By default it is the build's `x_ref`."""
     covariance: Covariance = 1
+    """The covariance of that first estimate. It must be positive definite."""
     method: str = "EKF"
+    """Either "EKF" or "MHE"."""
     horizon: int | None = None
+    """The intervals that MHE fits: 10 by default, and at most 500."""
     params: Sequence[str] = ()
+    """The names of the parameters to estimate. They start at their built values."""
     disturbance: str | None = None
+    """With "input", a parameter named `disturbance` is added to the input and estimated."""
     bounds: Mapping[str, tuple[ArrayLike | None, ArrayLike | None]] | None = None
+    """Maps "x" and estimated parameters' names to `(lower, upper)`. For MHE, "x" has the robot's
+    hard limits by default. The filter only clips its estimate to them."""
     gate: float = 5
+    """An entry more than this many standard deviations from its prediction is an outlier, and is
+    left out. An infinite gate takes every finite entry."""
     patience: int = 3
+    """Once an entry has been an outlier this many times more often than not, the change is taken
+    to be real."""
     timeout: float | None = None
+    """After this many samples with no entry taken, the estimate has diverged. The default is 100,
+    or a second's worth if that is more. It may be infinite."""
     unseen: Sequence[str] = ()
+    """The names of states and parameters that need not be observable."""
     quaternions: Sequence[int] | None = None
+    """Where each quaternion starts in the measurement. By default the build finds them."""
     loss: str = "squared"
+    """Or "huber" or "cauchy", under which a large residual counts for less."""
     loss_scale: float | None = None
+    """Where a robust loss parts from the square, in standard deviations. The default is 1.345 for
+    "huber" and 2.385 for "cauchy"."""
     iterations: int | None = None
+    """The most Gauss-Newton steps that MHE takes in a sample: 20 by default. With 1, it does not
+    check that they have settled."""
     tolerance: float | None = None
+    """MHE stops when a step is within this many standard deviations: 0.01 by default."""
 
     def __post_init__(self) -> None:
         fields = vars(self)
