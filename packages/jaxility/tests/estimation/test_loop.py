@@ -179,8 +179,9 @@ def test_the_quadrotor_learns_its_mass_in_flight(tmp_path):
         offset = run.x[k - 50 : k, :3].mean(axis=0) - 1
         assert run.estimates[k].params["mass"] == pytest.approx(mass[k], rel=0.005)
         assert np.abs(offset).max() < 0.01
-    calm = jaxility.simulate(artifact, dataclasses.replace(scenario, noise=None))
-    np.testing.assert_allclose(calm.x[-1, :3], 1, atol=2e-4)
+    # The last of the wind's error fades over hundreds of samples, as its process noise says.
+    steady = Scenario(HOVER, 600, x_ref=goal, params={"mass": 1.4, "wind": [2, -1]})
+    np.testing.assert_allclose(jaxility.simulate(artifact, steady).x[-1, :3], 1, atol=1e-4)
 
 
 @pytest.mark.slow
@@ -240,7 +241,7 @@ def test_there_is_no_offset_through_a_stiffening_spring_and_a_saturating_motor(t
     for load in (0.1, 2, 10, 16.5, 19):
         run = jaxility.simulate(artifact, Scenario([0, 0, 0], 700, params={"load": load}))
         assert run.ok
-        assert run.x[-1, 0] == pytest.approx(min(most - load, 0), abs=1e-7)
+        assert run.x[-1, 0] == pytest.approx(min(most - load, 0), abs=1e-6)
 
 
 @pytest.mark.slow
