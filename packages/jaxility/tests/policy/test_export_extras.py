@@ -12,7 +12,7 @@ import jaxility
     ("name", "message"),
     [
         ("net.onnx", "pip install onnx onnxruntime$"),
-        ("net.TFLite", "pip install litert-converter ai-edge-litert$"),
+        ("net.TFLite", "pip install litert-converter pydantic ai-edge-litert$"),
         ("net.pte", "pip install onnx executorch$"),
         ("net.pt", r"\.onnx for ONNX, \.tflite for LiteRT, \.pte for ExecuTorch"),
     ],

@@ -33,7 +33,7 @@ class Format:
     suffix: str
     reads: Literal["onnx", "stablehlo"]
     packages: dict[str, str]
-    """Each module that it needs, and the package that has it."""
+    """Each module that it needs, and what to install for it."""
     quantizer: dict[str, str] = field(default_factory=dict)
     lacks: tuple[str, ...] = ()
     """Primitives that its converter would fail on without saying where they are."""
@@ -51,7 +51,8 @@ _ALL = (
         "LiteRT",
         ".tflite",
         "stablehlo",
-        {"litert_converter": "litert-converter", "ai_edge_litert": "ai-edge-litert"},
+        # The converter lowers typing-extensions, which breaks a pydantic that is not named too.
+        {"litert_converter": "litert-converter pydantic", "ai_edge_litert": "ai-edge-litert"},
         {"ai_edge_quantizer": "ai-edge-quantizer"},
         lacks=("sort", "while"),
         all_int8=True,
