@@ -79,6 +79,7 @@ nav:
       - Start:
           - Overview: packages/jaxility/README.md
           - Tutorial: docs/jaxility/tutorial.md
+          - docs/gallery.md
           - docs/jaxility/migrating.md
       - Making it work well:
           - docs/jaxility/weights.md

@@ -136,10 +136,11 @@ def release(session: nox.Session) -> None:
 
 @nox.session
 def robots(session: nox.Session) -> None:
-    """Real robots' files, against Pinocchio and MuJoCo."""
+    """Real robots' files, against Pinocchio and MuJoCo, and the gallery's Panda and Go2."""
     session.install(*editable("jaxility", "robots"), *PYTEST, "--group", "robots")
     files = sorted(map(str, Path(INTEGRATION).glob("test_real_*.py")))
     session.run("pytest", f"{INTEGRATION}/test_pinocchio.py", *files)
+    session.run("pytest", "--dist=load", "-m", "slow", "-k", "real", "tests/test_gallery.py")
 
 
 @nox.session

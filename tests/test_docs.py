@@ -31,7 +31,7 @@ NOT_RUN = {
     r"^(uv )?pip install |^sudo apt-get ": "it installs; `nox -s packaging` tests the installing",
     r"\buv run (pytest|nox)\b": "it runs the tests",
     r"\bbenchmarks/\w+\.py": "it is a benchmark",
-    r"^uv run python examples/|/train\.py:": "each example has a test of its own",
+    r"^uv run (--group robots )?python examples/|/train\.py:": "each example has a test of its own",
     r"^uv run --with .* examples/": "it downloads a model; `nox -s jixp_pretrained` runs those",
     r"^npm ": "it needs Node; .ci/jixp runs the explorer's scripts",
     r" --(ssh|serial) | BOARD=": "it needs a board",

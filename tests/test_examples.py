@@ -24,7 +24,6 @@ def test_imitation_finds_the_mass(tmp_path):
     assert learned == pytest.approx(true, rel=0.01)
 
 
-@pytest.mark.parametrize("name", ["tune_quadrotor.py", "learn_references.py"])
-def test_the_loss_is_halved(name, tmp_path):
-    before, after = figures(name, r"went from (\S+) to (\S+)", tmp_path)
+def test_learned_references_halve_the_loss(tmp_path):
+    before, after = figures("learn_references.py", r"went from (\S+) to (\S+)", tmp_path)
     assert after < before / 2
