@@ -103,6 +103,7 @@ nav:
           - docs/jaxility/c-interface.md
           - docs/jaxility/targets.md
           - docs/jaxility/manifest.md
+          - docs/jaxility/recorder.md
       - Reference:
           - Python: docs/jaxility/reference.md
           - docs/jaxility/options.md

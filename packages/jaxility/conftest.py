@@ -45,7 +45,8 @@ def built(tmp_path_factory):
 
     def build(robot="cartpole", *, target="host", precision=None, toolchain=None, **options):
         template, backend = options.pop("template", None), options.pop("backend", "native")
-        key = (robot, target, precision, toolchain, template, backend, repr(options))
+        more = {name: options.pop(name, None) for name in ("estimator", "recorder")}
+        key = (robot, target, precision, toolchain, template, backend, repr([more, options]))
         if key not in artifacts:
             artifacts[key] = jaxility.build(
                 robot,
@@ -55,6 +56,7 @@ def built(tmp_path_factory):
                 template=template,
                 backend=backend,
                 template_options=options,
+                **more,
                 out=tmp_path_factory.mktemp("build"),
             )
         return artifacts[key]

@@ -33,15 +33,16 @@ def composed(tmp_path_factory):
         **ENVELOPE,
     )
 
-    def build(target="host"):
-        if target not in artifacts:
-            artifacts[target] = jaxility.build(
+    def build(target="host", recorder=None):
+        if (key := f"{target}-{recorder}") not in artifacts:
+            artifacts[key] = jaxility.build(
                 "cartpole",
                 target=target,
                 policy=network()[0],
                 composition=composition,
-                out=folder / target,
+                recorder=recorder,
+                out=folder / key,
             )
-        return artifacts[target]
+        return artifacts[key]
 
     return build

@@ -177,3 +177,14 @@ def test_the_commands_take_an_exported_policy_and_its_actions(tmp_path, monkeypa
     assert "replace policy: policy/net.onnx, policy/own.onnx" in capsys.readouterr().out
     assert main(["verify", "out", "--policy", "net.py:make"]) == 1
     assert "no compiled policy" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_recording_has_which_path_acted_and_why(composed):
+    artifact = composed(recorder=30)
+    scenario = Scenario([0.1, 0.1, 0, 0], 70, actions=failing_after(55, np.full(1, np.nan)))
+    loop = jaxility.simulate(artifact.path, scenario)
+    replay = jaxility.replay(artifact, loop.recording)
+    assert replay.identical
+    assert replay.reason == loop.reason[-30:]
+    assert "non_finite" in replay.reason[-1:]

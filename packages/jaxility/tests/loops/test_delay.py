@@ -6,7 +6,7 @@ import pytest
 
 import jaxility
 from jaxility import Composition, Robot, Scenario
-from jaxility._loops._schedule import Schedule
+from jaxility._loops._simulate import schedule_for
 
 
 def test_a_delayed_loop_is_the_prompt_one_from_where_the_first_input_acts(built):
@@ -30,14 +30,12 @@ def test_the_plan_starts_after_the_inputs_sent_whatever_became_of_their_steps(bu
     assert controller.step(x).u == sent[0]
 
 
-def test_a_preview_shows_each_stage_the_row_in_force_at_its_time():
+def test_a_preview_shows_each_stage_the_row_in_force_at_its_time(built):
     robot = Robot("slider", lambda x, u, p: p["gain"] * u, nx=1, nu=1, dt=0.1, params={"gain": 1.0})
-    problem = jaxility.templates.tracking_mpc(
-        robot, time_steps=[0.1, 0.05, 0.15, 0.3, 0.7], delay=2
-    )
+    artifact = built(robot, time_steps=[0.1, 0.05, 0.15, 0.3, 0.7], delay=2)
     rows = np.arange(16.0)
     scenario = Scenario([0], 3, x_ref=rows, u_ref=rows, params={"gain": rows}, preview=True)
-    first, second, _ = Schedule(scenario, problem, None).demands()
+    first, second, _ = schedule_for(artifact, scenario).demands()
     assert first.x_ref[:, 0].tolist() == first.params["gain"].tolist() == [2, 3, 3, 5, 8, 15]
     assert second.x_ref[:, 0].tolist() == [3, 4, 4, 6, 9, 15]
     assert second.u_ref[:, 0].tolist() == [3, 4, 4, 6, 9]

@@ -86,3 +86,10 @@ def test_the_options_and_the_key_build_the_same_controller_in_its_place(capsys):
     now = answer(capsys, f"simulate {ARGUMENTS} --key key.pem --out build")
     np.testing.assert_allclose(now["u"], then("run")["u"], atol=1e-5)
     assert answer(capsys, "verify build --key key.pub.pem")["key_id"] == then("verified")["key_id"]
+
+
+def test_the_build_closes_the_loop_that_it_closed(capsys):
+    now = answer(capsys, "simulate build --key key.pub.pem --options options.toml")
+    np.testing.assert_allclose(now["x"], then("run")["x"], atol=1e-5)
+    assert now["cost"] == pytest.approx(then("run")["cost"], rel=1e-5)
+    assert answer(capsys, "hil build --key key.pub.pem --options options.toml")["passed"]

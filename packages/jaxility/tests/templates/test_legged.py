@@ -253,3 +253,11 @@ def test_a_campaign_counts_the_falls(walker):
     assert report.outcome == tuple("fell" if run.fell else "ok" for run in alone)
     assert len(report.counts) == 2
     np.testing.assert_array_equal(report.cost, [run.cost for run in alone])
+
+
+def test_the_stored_build_walks_as_it_did_and_knows_its_robot(walker):
+    scenario = Scenario(None, 20, params={"velocity": [0.3, 0, 0], "gait": 2})
+    fresh, stored = (jaxility.simulate(build, scenario) for build in (walker, walker.path))
+    np.testing.assert_allclose(stored.x, fresh.x, atol=1e-7)
+    assert stored.cost == pytest.approx(fresh.cost, rel=1e-6)
+    assert jaxility.simulate(walker.path, Scenario(None, 20, plant="mujoco"), robot=DOG).ok

@@ -1,3 +1,12 @@
+from ._calls import (
+    ABOUT as ABOUT,
+    CHECKPOINT as CHECKPOINT,
+    MOST_RECORDING_BYTES as MOST_RECORDING_BYTES,
+    NAMES as NAMES,
+    OBSERVE as OBSERVE,
+    STEP as STEP,
+    TIME as TIME,
+)
 from ._printer import (
     Place as Place,
     Printer as Printer,
@@ -12,6 +21,7 @@ from ._project import (
     room_for as room_for,
     write_project as write_project,
 )
+from ._recorder import plan_ring as plan_ring
 from ._reserved import SCRATCH_FOLDER as SCRATCH_FOLDER
 from ._text import (
     braced as braced,

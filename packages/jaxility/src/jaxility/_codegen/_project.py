@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxility._codegen._estimator import around_estimator, estimator_sizes
 from jaxility._codegen._makefiles import cmake_lists, makefile
+from jaxility._codegen._recorder import Ring, around_recorder, recorder_sizes
 from jaxility._codegen._reserved import RESERVED
 from jaxility._codegen._text import identifier, initialiser, literal, macro_names, read_sources
 from jaxility._problem import Problem
@@ -48,6 +49,8 @@ class Implementation:
     """Files that the project only carries, by their paths in it."""
     further_types: Mapping[str, tuple[str, str]] = field(default_factory=dict)
     """Those that follow in the workspace, by the macro that is to say where."""
+    ring: Ring | None = None
+    """A flight recorder's, which lies last."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ def write_project(
     target: Target,
 ) -> Project:
     """`size` is that of the workspace's type, on the target."""
-    size = room_for(size, implementation)
+    size, ring = room_for(size, implementation), implementation.ring
 
     folders = ["include", "src", "example", "hil"]
     folders += {"linux": ["runner"], "bare-metal": ["firmware"]}.get(target.system, [])
@@ -87,7 +90,7 @@ def write_project(
     sizes = (value.size for value in problem.parameters.values())
     blanks = {
         "/* @definitions@ */": _definitions(problem, implementation, size, precision),
-        "/* @declarations@ */\n\n": implementation.declarations,
+        "/* @declarations@ */\n\n": implementation.declarations + _recorder_declarations(ring),
         "/* @start@ */": initialiser(start),
         "/* @parameters@ */": ", ".join(map(str, itertools.accumulate(sizes, initial=0))),
     }
@@ -98,21 +101,26 @@ def write_project(
             f"#define UART_HZ {board.uart_hz or board.clock_hz}u"
         )
         blanks |= {"@flash@": f"{board.flash // 1024}K", "@ram@": f"{board.ram // 1024}K"}
+    for blank, filling in blanks.items():
+        texts = {file: text.replace(blank, filling) for file, text in texts.items()}
+    texts = around_recorder(texts, problem, ring) if ring else texts
+
     dependency = implementation.dependency
     sources = sorted(file for file in texts if re.fullmatch(r"src/.*\.c", file))
     texts |= {
         "Makefile": makefile(target, sources, dependency),
         "CMakeLists.txt": cmake_lists(target, sources, dependency),
     }
-
-    for blank, filling in blanks.items():
-        texts = {file: text.replace(blank, filling) for file, text in texts.items()}
     ours = (text for file, text in texts.items() if not (dependency and dependency.wrote(file)))
     prefix = _prefix(problem.name, "\n".join(ours))
     files = {rename(file, prefix): rename(text, prefix).encode() for file, text in texts.items()}
     files |= dependency.headers if dependency else {}
     files |= implementation.attachments
     return Project(prefix, dict(sorted(files.items())), implementation, size)
+
+
+def _recorder_declarations(ring: Ring | None) -> str:
+    return read_sources("_codegen/c/recorder")["declarations.h"] + "\n" if ring else ""
 
 
 def _definitions(
@@ -147,6 +155,7 @@ def _definitions(
             else []
         ),
         *estimator_sizes(problem),
+        *recorder_sizes(implementation.ring),
         *implementation.definitions,
         *_offsets("PARAMETER", "Where each parameter starts", parameters),
         *_offsets("ESTIMATE_OF", "Where each starts among the estimated ones", estimated),

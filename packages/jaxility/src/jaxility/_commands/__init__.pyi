@@ -10,6 +10,7 @@ from ._options_file import (
     read_composition as read_composition,
     read_estimator as read_estimator,
     read_options as read_options,
+    read_scenario as read_scenario,
     read_spread as read_spread,
 )
 from ._report import Report as Report, as_data as as_data, progress as progress
@@ -21,3 +22,4 @@ from ._results import (
     path_rows as path_rows,
     summary as summary,
 )
+from ._stored import is_stored as is_stored

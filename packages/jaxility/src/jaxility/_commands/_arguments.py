@@ -11,6 +11,8 @@ from jaxility._commands._report import Report
 
 ROBOT = "cartpole, quadrotor, crazyflie, arm6 or quadruped; file.py:name; or a URDF or MJCF file"
 POLICY = "file.py:name of a JAX function, or an exported file"
+Model = Annotated[str | None, "for a stored build: its robot, for MuJoCo or an animation"]
+Record = Annotated[str | None, "a new file for the flight recorder's recording"]
 Options = str | dict[str, Any]
 """A TOML file, or what one would hold."""
 
@@ -35,6 +37,7 @@ class Order:
     estimator: Annotated[str | None, "file.py:name of an Estimator, in place of that table"] = None
     policy: Annotated[str | None, f"run this as the composition declares: {POLICY}"] = None
     actions: Annotated[str | None, "file.py:name of a policy that runs outside the C"] = None
+    recorder: Annotated[int | None, "keep so many steps in a flight recorder"] = None
     backend: Annotated[str, "native or acados"] = "native"
     precision: Annotated[str | None, "float64 or float32; default: the target's"] = None
     toolchain: Annotated[str | None, "zig or gcc, perhaps as gcc==12.2; default: the target's"] = (
@@ -42,7 +45,10 @@ class Order:
     )
     flash: Annotated[str | None, "your part's flash, such as 512K"] = None
     ram: Annotated[str | None, "your part's RAM, such as 64K"] = None
-    key: Annotated[str | None, "the private key to sign with; default: your personal one"] = None
+    key: Annotated[
+        str | None,
+        "the private key to sign with, or a public one for a stored build; default: your own",
+    ] = None
     out: Annotated[str | None, "the build's folder; without it only `build` keeps one"] = None
 
 

@@ -8,9 +8,16 @@ from typing import Annotated, Any
 import jaxility
 from jaxility import _commands, _loops, policy, robot, targets
 from jaxility._base import JaxilityError
-from jaxility._commands._arguments import Board, Order
+from jaxility._commands._arguments import Board, Model, Order, Record
 from jaxility._commands._report import Report, progress, shown, table
 from jaxility._commands._reuse import Outcome, build_or_reuse
+from jaxility._commands._stored import (
+    check_recording_path,
+    is_stored,
+    keep_out_of,
+    open_stored,
+    save_recording,
+)
 
 type Run = tuple[jaxility.Artifact, jaxility.Scenario | None]
 
@@ -42,7 +49,7 @@ def _build_and_try(order: Order) -> Outcome:
     else:
         run = jaxility.simulate(artifact, scenario)
         data["simulation"], failure = _commands.summary(run), _commands.loop_failure(run)
-        rows += _commands.loop_rows(artifact, run)
+        rows += _commands.loop_rows(run)
         if run.ok and targets.why_not_here(manifest.target.profile) is None:
             station = _loops.find_station(manifest.target.profile, None, None, 1, timeout=600)
             timing = _loops.measure(artifact, run, station, repeats=5)
@@ -58,15 +65,18 @@ def simulate(
     *,
     plot: Annotated[str | None, "a .png, .svg or .pdf to draw the run in"] = None,
     animate: Annotated[str | None, "a .gif, .mp4 or .webm to show a file's robot moving in"] = None,
+    model: Model = None,
+    record: Record = None,
 ) -> Report:
-    """Build, and close the loop against the scenario's plant."""
+    """Build, or take a build's folder as it is, and close the loop against the scenario's plant."""
     pictures = [] if plot is None else [_loops.check_plot_path(plot)]
     pictures += [] if animate is None else [_loops.check_animation_path(animate)]
     for picture in pictures:
         keep_out_of_build(order, "a plot", picture)
-    artifact, scenario = build_to_run(order, to_draw=animate is not None)
-    run = jaxility.simulate(artifact, scenario)
-    rows = _commands.loop_rows(artifact, run)
+    file = _recording_path(order, record)
+    subject, scenario = _subject(order, model, file, to_draw=animate is not None)
+    run = jaxility.simulate(subject, scenario)
+    rows = _commands.loop_rows(run) + save_recording(file, run.recording)
     if plot is not None:
         rows.append(("plot", str(run.plot(plot))))
     if animate is not None:
@@ -74,7 +84,7 @@ def simulate(
     data = _commands.summary(run) | {"x": run.x.tolist(), "u": run.u.tolist(), "status": run.status}
     if run.estimates:
         data |= {"y": run.y.tolist(), "estimates": [e.x.tolist() for e in run.estimates]}
-    if artifact.manifest.problem.composition:
+    if subject.manifest.problem.composition:
         data |= {"path": run.path, "reason": run.reason}
     return Report(data, table(rows), _commands.loop_failure(run))
 
@@ -86,10 +96,13 @@ def hil(
     tolerance: Annotated[
         float | None, "default: 1e-6; 1e-4 with a C policy; 1e-3 in float32"
     ] = None,
+    model: Model = None,
+    record: Record = None,
 ) -> Report:
-    """Build, and compare the target's binary with the host's, step by step."""
-    _loops.find_station(targets.find_target(order.target), **vars(board))  # to fail before building
-    result = jaxility.run_hil(*build_to_run(order), **vars(board), tolerance=tolerance)
+    """Build, or take a build's folder, and compare the target's binary with the host's."""
+    file = _recording_path(order, record)
+    _check_station(order, board)
+    result = jaxility.run_hil(*_subject(order, model, file), **vars(board), tolerance=tolerance)
     run = result.simulation
     agreement = f"largest difference {result.difference:.2g}, tolerance {result.tolerance:g}"
     rows = [
@@ -97,6 +110,7 @@ def hil(
         ("passed" if result.passed else "diverged", f"{len(run.u)} cycles agree; {agreement}"),
         ("loop", _commands.outcome(run)),
         *_commands.path_rows(_loops.count_reasons(run)),
+        *save_recording(file, run.recording),
     ]
     data = {**vars(result), "passed": result.passed, "simulation": _commands.summary(run)}
     failure = result.divergence and f"the target diverges from the host at {result.divergence}"
@@ -109,18 +123,50 @@ def bench(
     *,
     vs: Annotated[str | None, "acados, to race it at its fastest correct settings"] = None,
     repeats: Annotated[int | None, "default: 21, or 1 for firmware"] = None,
+    model: Model = None,
 ) -> Report:
-    """Build, and time each step, or count its instructions under QEMU."""
-    _loops.find_station(targets.find_target(order.target), **vars(board))  # to fail before building
-    if vs is not None:
+    """Build, or take a build's folder, and time each step or count its instructions under QEMU."""
+    _check_station(order, board)
+    if racing := vs is not None and not is_stored(order.robot):
         _loops.find_peer(vs, targets.find_target(order.target))
-    result = jaxility.benchmark(*build_to_run(order), **vars(board), vs=vs, repeats=repeats)
+    entrant = build_to_run(order) if racing else _subject(order, model, None)
+    result = jaxility.benchmark(*entrant, **vars(board), vs=vs, repeats=repeats)
     return Report(dataclasses.asdict(result), table(_commands.bench_rows(result)))
 
 
 def keep_out_of_build(order: Order, what: str, path: Path) -> None:
-    if order.out is not None and path.resolve().is_relative_to(Path(order.out).resolve()):
-        raise JaxilityError(f"{what} inside the build's folder would fail its verification")
+    keep_out_of(order.robot if is_stored(order.robot) else order.out, what, path)
+
+
+def _check_station(order: Order, board: Board) -> None:
+    """To fail before building."""
+    if not is_stored(order.robot):
+        _loops.find_station(targets.find_target(order.target), **vars(board))
+
+
+def _recording_path(order: Order, given: str | None) -> Path | None:
+    if file := check_recording_path(given):
+        keep_out_of_build(order, "a recording", file)
+    return file
+
+
+def _subject(
+    order: Order, model: str | None, recording: Path | None, *, to_draw: bool = False
+) -> "tuple[_loops.Subject, jaxility.Scenario | None]":
+    no_recorder = JaxilityError("--record needs a build with a flight recorder; see --recorder")
+    if is_stored(order.robot):
+        subject, scenario = open_stored(order, model)
+        if recording and not subject.manifest.problem.recorder:
+            raise no_recorder
+        if to_draw:
+            _loops.check_drawable(subject.robot_for("an animation"))
+        return subject, scenario
+    if model is not None:
+        raise JaxilityError(f"--model is for a build's folder, and {order.robot} is not one")
+    if recording and order.recorder is None:
+        raise no_recorder
+    artifact, scenario = build_to_run(order, to_draw=to_draw)
+    return _loops.subject_of(artifact), scenario
 
 
 def _build(order: Order, out: str | Path | None, *, to_run: bool, to_draw: bool = False) -> Run:
@@ -150,6 +196,7 @@ def _build(order: Order, out: str | Path | None, *, to_run: bool, to_draw: bool 
         estimator=order.estimator or estimator,
         policy=order.policy,
         composition=composition,
+        recorder=order.recorder,
         out=out,
         backend=order.backend,
         precision=order.precision,

@@ -40,11 +40,7 @@ def read_options(
     options = parse_options(path)
     with _within(path, "robot"):
         settings = _take(options, "robot") or {}
-    with _within(path, "scenario"):
-        fields = _take(options, "scenario")
-        if fields is not None and "steps" not in fields:
-            raise JaxilityError("it needs steps")
-        scenario = None if fields is None else Scenario(fields.pop("x0", None), **fields)
+    scenario = _scenario(options, path)
     composition = _composition(options, path)
     _spread(options, path)
     _estimator(options, path)
@@ -57,6 +53,20 @@ def read_options(
                 raise JaxilityError(f"{robot.name} has no frames to be its feet")
             robot = robot.centroidal(feet, stance)
     return robot, options, scenario, composition
+
+
+def read_scenario(path: Options | None) -> tuple[Scenario | None, list[str]]:
+    """And the names of what would change a build."""
+    scenario = _scenario(options := parse_options(path), path)
+    return scenario, [name for name in options if name.lower() not in ("robot", "campaign")]
+
+
+def _scenario(options: dict[str, Any], path: Options | None) -> Scenario | None:
+    with _within(path, "scenario"):
+        fields = _take(options, "scenario")
+        if fields is not None and "steps" not in fields:
+            raise JaxilityError("it needs steps")
+        return None if fields is None else Scenario(fields.pop("x0", None), **fields)
 
 
 def read_composition(path: Options) -> Composition | None:

@@ -4,7 +4,6 @@ import collections
 from typing import Any
 
 from jaxility._loops import Benchmark, Simulation, count_reasons, why_not_ok
-from jaxility._pipeline import Artifact
 from jaxility.targets import why_not_here
 
 
@@ -44,8 +43,8 @@ def outcome(run: Simulation) -> str:
     return f"{len(run.u)} steps ({counts or 'none'}), cost {run.cost:.6g}{passed}{fell}"
 
 
-def loop_rows(artifact: Artifact, run: Simulation) -> list[tuple[str, str]]:
-    foreign = why_not_here(artifact.manifest.target.profile)
+def loop_rows(run: Simulation) -> list[tuple[str, str]]:
+    foreign = why_not_here(run._subject.manifest.target.profile)
     return [
         ("loop", outcome(run) + (", in a host build of the same sources" if foreign else "")),
         *path_rows(count_reasons(run)),

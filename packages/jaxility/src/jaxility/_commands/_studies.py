@@ -86,7 +86,7 @@ def campaign(
     result: jaxility.Simulation | jaxility.Campaign
     if replay is not None:
         result = jaxility.simulate(artifact, _loops.Draw(artifact, draw, seed).scenario(replay))
-        data, rows = _commands.summary(result), _commands.loop_rows(artifact, result)
+        data, rows = _commands.summary(result), _commands.loop_rows(result)
         failure = _commands.loop_failure(result)
     else:
         result = jaxility.campaign(artifact, draw, runs, seed, failed=own_test, progress=progress)

@@ -10,10 +10,18 @@ from jaxility._loops._instruction_count import counting
 from jaxility._loops._protocol import TimedStep
 from jaxility._loops._race import Peer, entrant, find_peer, race
 from jaxility._loops._schedule import Demand
-from jaxility._loops._simulate import Simulation, count_reasons, schedule_for, simulate, why_not_ok
+from jaxility._loops._simulate import (
+    Simulation,
+    count_reasons,
+    schedule_for,
+    simulate,
+    why_not_ok,
+)
+from jaxility._loops._subject import Build, Subject, subject_of
 from jaxility._pipeline import Artifact
 from jaxility.backends import Backend, Feature
-from jaxility.robot import Scenario
+from jaxility.manifest import TrustedKeys
+from jaxility.robot import Robot, Scenario
 from jaxility.runtime import SOLVED
 
 
@@ -58,9 +66,11 @@ class Benchmark:
 
 
 def benchmark(
-    artifact: Artifact,
+    artifact: Build,
     scenario: Scenario | None = None,
     *,
+    robot: Robot | PathLike | None = None,
+    trusted_keys: TrustedKeys = None,
     vs: str | None = None,
     repeats: int | None = None,
     ssh: str | None = None,
@@ -70,45 +80,52 @@ def benchmark(
 ) -> Benchmark:
     """Replay a closed loop's states through the target's binary, which times each step itself.
 
-    It runs where `run_hil` would. By default there are 21 repeats, or one for firmware.
-    `vs` names another back end to run as well, interleaved, at its fastest settings that agree with
-    ours. Both sides then take one real-time iteration a step.
+    It takes a build as `simulate` does, and runs where `run_hil` would. By default there are
+    21 repeats, or one for firmware. `vs` names another back end to run as well, interleaved, at its
+    fastest settings that agree with ours. Both sides then take one real-time iteration a step.
     """
-    schedule_for(artifact, scenario)
-    station = find_station(artifact.manifest.target.profile, ssh, serial, baud, timeout)
+    subject = subject_of(artifact, robot, trusted_keys)
+    schedule_for(subject, scenario)
+    station = find_station(subject.manifest.target.profile, ssh, serial, baud, timeout)
     if repeats is not None:
         repeats = checks.integer("repeats", repeats, 1, 10_000)
-    peer = None if vs is None else find_peer(vs, artifact.manifest.target.profile)
-    if peer:
-        artifact = entrant(artifact, station)
-    run = simulate(artifact, scenario)
+    rivals = None
+    if vs is not None:
+        if not isinstance(artifact, Artifact):
+            raise JaxilityError("a race builds both sides, so it takes the robot and not a folder")
+        peer = find_peer(vs, artifact.manifest.target.profile)
+        rivals = entrant(artifact, station), peer
+        subject = subject_of(rivals[0])
+    run = simulate(subject, scenario)
     if not run.ok:
         raise JaxilityError(
             f"the closed loop fails ({why_not_ok(run)}), so its times would mislead. "
             "See `simulate`."
         )
-    return measure(artifact, run, station, repeats, rival=peer)
+    return measure(subject, run, station, repeats, rival=rivals)
 
 
 def measure(
-    artifact: Artifact,
+    build: Artifact | Subject,
     run: Simulation,
     station: Station,
     repeats: int | None,
     *,
-    rival: Backend | None = None,
+    rival: tuple[Artifact, Backend] | None = None,
 ) -> Benchmark:
-    manifest, firmware = artifact.manifest, artifact.manifest.target.profile.board is not None
+    """`rival` is the same build, and the back end that it races."""
+    subject = subject_of(build)
+    manifest, firmware = subject.manifest, subject.manifest.target.profile.board is not None
     inputs = list(zip(run._measured, run._demands, strict=False))
     repeats = 1 if station.emulator else repeats or (1 if firmware or station.serial else 21)
     stack = peer = None
     if station.emulator and not firmware and not rival:
-        parts = _count_by_trace(artifact, station, inputs)
+        parts = _count_by_trace(subject, station, inputs)
     else:
         if rival:
-            passes, peer = race(artifact, rival, station, inputs, repeats)
+            passes, peer = race(*rival, station, inputs, repeats)
         else:
-            with connect(artifact, station) as remote:
+            with connect(subject, station) as remote:
                 passes = [remote.run(inputs, restart=True) for _ in range(repeats)]
                 stack = remote.stack_used()
         _check_replay(passes[0], run)
@@ -149,16 +166,16 @@ def _figure(value: ArrayLike, station: Station) -> Any:
 
 
 def _count_by_trace(
-    artifact: Artifact, station: Station, inputs: list[tuple[Array, Demand]]
+    subject: Subject, station: Station, inputs: list[tuple[Array, Demand]]
 ) -> Array:
-    if Feature.INSTRUCTION_COUNTS in (problem := artifact.manifest.problem).lacks:
+    if Feature.INSTRUCTION_COUNTS in (problem := subject.manifest.problem).lacks:
         raise JaxilityError(
             f"the {problem.backend} back end has no {Feature.INSTRUCTION_COUNTS}; use a board"
         )
     clock: list[int] = []
     with (
         counting(clock) as options,
-        connect(artifact, replace(station, emulator=[*station.emulator, *options])) as remote,
+        connect(subject, replace(station, emulator=[*station.emulator, *options])) as remote,
     ):
         remote.run(inputs, restart=True)
     # The server reads its clock before, between and after the two parts of each step.

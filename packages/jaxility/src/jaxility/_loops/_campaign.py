@@ -17,6 +17,7 @@ from jaxility._loops._campaign_report import OUTCOMES, Campaign
 from jaxility._loops._schedule import Demand
 from jaxility._loops._sensing import drive
 from jaxility._loops._simulate import close_loop, schedule_for
+from jaxility._loops._subject import not_an_artifact
 from jaxility._loops._traced import Tally, TracedLoop, needs_watching, why_not_traced
 from jaxility._pipeline import Artifact
 from jaxility.lowering import scope
@@ -84,7 +85,7 @@ class Draw:
                 f"sample must be a function from a key to a Scenario; got {sample!r}"
             )
         if not isinstance(artifact, Artifact):
-            schedule_for(artifact, None)  # which says what it should be
+            raise not_an_artifact(artifact)
         self._sample, self._seed = sample, checks.integer("seed", seed, 0, 2**32 - 1)
         self.x64 = artifact._built.problem.dynamics.x64
 

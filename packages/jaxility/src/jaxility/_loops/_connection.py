@@ -11,8 +11,10 @@ from pathlib import Path
 
 from jaxility._base import JaxilityError, PathLike, cache_folder, checks, reporting, write_files
 from jaxility._loops._protocol import Remote
+from jaxility._loops._subject import Subject, subject_of
 from jaxility._loops._transport import Line, process_line, serial_line
 from jaxility._pipeline import Artifact
+from jaxility.backends import find_backend
 from jaxility.targets import Target, describe_emulator, emulator, why_not_here
 
 # The host sends nothing after a file until it is asked, so `head` cannot read too far.
@@ -55,44 +57,44 @@ def find_station(
 
 
 @contextlib.contextmanager
-def connect(artifact: Artifact, station: Station) -> Iterator[Remote]:
+def connect(build: Artifact | Subject, station: Station) -> Iterator[Remote]:
+    subject = subject_of(build)
     if station.serial:
         opening = serial_line(*station.serial)
     else:
-        opening = (_over_ssh if station.ssh else _on_this_machine)(artifact, station)
+        opening = (_over_ssh if station.ssh else _on_this_machine)(subject, station)
     with opening as line:
-        yield Remote(line, artifact.manifest, station.timeout)
+        yield Remote(line, subject.manifest, station.timeout)
 
 
-def _files(artifact: Artifact) -> dict[str, bytes]:
+def _files(subject: Subject) -> dict[str, bytes]:
     """The server, after any libraries that it needs."""
-    built, server = artifact._built, artifact.manifest.binaries.hil
-    if server is None:
-        dependency = built.project.implementation.dependency
-        assert dependency is not None
+    manifest = subject.manifest
+    if (server := manifest.binaries.hil) is None:
         raise JaxilityError(
             "this build is not linked, so it cannot run. For a Linux target, set "
-            f"{dependency.located_by} to a build of {dependency.name} for it."
+            f"{find_backend(manifest.problem.backend).located_by} to a build of "
+            f"{manifest.problem.backend} for it."
         )
-    return {name: built.binaries[name] for name in (*built.manifest.libraries[:-1], server)}
+    return {name: subject.binaries[name] for name in (*manifest.libraries[:-1], server)}
 
 
 @contextlib.contextmanager
-def _on_this_machine(artifact: Artifact, station: Station) -> Iterator[Line]:
+def _on_this_machine(subject: Subject, station: Station) -> Iterator[Line]:
     with reporting(f"write to {cache_folder()}"):
         cache_folder().mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(dir=cache_folder())
     with folder:
-        write_files(Path(folder.name), files := _files(artifact))
+        write_files(Path(folder.name), files := _files(subject))
         program = Path(folder.name, list(files)[-1])
-        firmware = artifact.manifest.target.profile.board is not None
+        firmware = subject.manifest.target.profile.board is not None
         with process_line([*station.emulator, str(program)], paced=firmware) as line:
             yield line
 
 
 @contextlib.contextmanager
-def _over_ssh(artifact: Artifact, station: Station) -> Iterator[Line]:
-    files = _files(artifact)
+def _over_ssh(subject: Subject, station: Station) -> Iterator[Line]:
+    files = _files(subject)
     steps = [
         _RECEIVE.format(size=len(content), name=shlex.quote(name))
         for name, content in files.items()

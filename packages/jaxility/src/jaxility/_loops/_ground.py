@@ -5,12 +5,13 @@ import numpy as np
 from jaxility import templates
 from jaxility._base import Array, JaxilityError
 from jaxility._loops._schedule import Schedule
-from jaxility.robot import BASE_VELOCITY, ArticulatedRobot, CentroidalRobot, Robot
+from jaxility.manifest import Manifest, RobotRecord
+from jaxility.robot import BASE_VELOCITY
 
 _FURTHEST_TILT = np.radians(60)
 
 
-def pushes(robot: Robot, schedule: Schedule) -> dict[int, Array]:
+def pushes(robot: RobotRecord, schedule: Schedule) -> dict[int, Array]:
     """Each as a change of the whole state."""
     changes = {step: np.zeros(robot.nx) for step in schedule.pushes}
     for step, push in schedule.pushes.items():
@@ -18,7 +19,7 @@ def pushes(robot: Robot, schedule: Schedule) -> dict[int, Array]:
     return changes
 
 
-def pushed_entries(robot: Robot, step: int, count: int) -> list[int]:
+def pushed_entries(robot: RobotRecord, step: int, count: int) -> list[int]:
     names = robot.state_names
     base = [names.index(name) for name in BASE_VELOCITY if name in names]
     places = {n: base[:n] for n in (3, 6) if set(BASE_VELOCITY[:n]) <= set(names)}
@@ -32,14 +33,13 @@ def pushed_entries(robot: Robot, step: int, count: int) -> list[int]:
     return places[count]
 
 
-def can_fall(robot: Robot, template: str) -> bool:
+def can_fall(manifest: Manifest) -> bool:
     """Even with no floor to hit."""
-    return _has_base(robot) and template not in templates.WITHOUT_CONTACT
+    return _has_base(manifest.robot) and manifest.problem.template not in templates.WITHOUT_CONTACT
 
 
-def _has_base(robot: Robot) -> bool:
-    floating = isinstance(robot, ArticulatedRobot) and robot._tree.floating
-    return floating or isinstance(robot, CentroidalRobot)
+def _has_base(robot: RobotRecord) -> bool:
+    return set(BASE_VELOCITY) <= set(robot.state_names) and robot.quaternions[:1] == (3,)
 
 
 class FallWatch:
@@ -48,11 +48,11 @@ class FallWatch:
     A robot that need not stand, as one that flies, must also have hit the ground.
     """
 
-    def __init__(self, robot: Robot, template: str, schedule: Schedule, plant: object) -> None:
+    def __init__(self, manifest: Manifest, schedule: Schedule, plant: object) -> None:
         scene, self._plant, self._x_ref = getattr(plant, "scene", None), plant, schedule.x_ref
-        self._watching, self._stands = _has_base(robot), can_fall(robot, template)
+        self._watching, self._stands = _has_base(manifest.robot), can_fall(manifest)
         self._floor = scene.floor if scene and schedule.plant == "mujoco" else 0.0
-        if isinstance(robot, CentroidalRobot):
+        if self._watching and "feet" in manifest.robot.defaults:
             self._floor = float(schedule.params["feet"][..., 2].min())
         self._reached, self._asked, self._leaning = -np.inf, np.inf, 0.0
         self._start = schedule.x0

@@ -1,20 +1,18 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jaxility._base import Array, PathLike, checks
+from jaxility._loops._agreement import InputGaps, estimate_gaps, tolerance_for
 from jaxility._loops._connection import connect, find_station
 from jaxility._loops._protocol import TimedStep
 from jaxility._loops._schedule import Demand
 from jaxility._loops._sensing import drive
 from jaxility._loops._simulate import Simulation, close_loop, schedule_for
-from jaxility._pipeline import Artifact
-from jaxility.robot import Scenario
-from jaxility.runtime import Estimate, Step
-
-TOLERANCES = {"float64": 1e-6, "float32": 1e-3}
-POLICY_TOLERANCE = 1e-4
-"""A compiled policy is in float32, whatever the controller's precision."""
+from jaxility._loops._subject import Build, subject_of
+from jaxility.manifest import TrustedKeys
+from jaxility.robot import Robot, Scenario
+from jaxility.runtime import Estimate, Step, follow
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,9 +40,11 @@ class HilResult:
 
 
 def run_hil(
-    artifact: Artifact,
+    artifact: Build,
     scenario: Scenario | None = None,
     *,
+    robot: Robot | PathLike | None = None,
+    trusted_keys: TrustedKeys = None,
     ssh: str | None = None,
     serial: PathLike | None = None,
     baud: int = 115200,
@@ -55,27 +55,22 @@ def run_hil(
 
     The binary runs here if it can and otherwise under QEMU, unless `ssh` (what would follow `ssh`
     on a command line) or `serial` (a device) names a board. `timeout` is in seconds per answer.
+    It takes a stored build as `simulate` does, and then runs the signed binary itself.
     """
-    schedule, manifest = schedule_for(artifact, scenario), artifact.manifest
-    default = TOLERANCES[manifest.problem.precision]
-    if (composition := manifest.problem.composition) and composition.policy:
-        default = max(default, POLICY_TOLERANCE)
-    limit = default if tolerance is None else checks.positive("tolerance", tolerance)
+    subject = subject_of(artifact, robot, trusted_keys)
+    schedule, manifest = schedule_for(subject, scenario), subject.manifest
+    limit, input_gaps = tolerance_for(manifest.problem, tolerance), InputGaps(manifest.problem)
     station = find_station(manifest.target.profile, ssh, serial, baud, timeout)
-    host, differences, divergence = artifact._built.host_controller(), list[float](), None
+    host, differences, divergence = subject.host_controller(), list[float](), None
 
-    lower, upper = np.array(manifest.problem.box("u"))
-    width, peak = np.where(upper > lower, upper - lower, np.inf), np.zeros(len(lower))
-
-    with connect(artifact, station) as remote:
+    with connect(subject, station) as remote:
 
         def control(x: Array, demand: Demand) -> Step | None:
             nonlocal divergence
             (theirs,) = remote.run([(x, demand)], restart=not differences)
             ours = drive(host, x, demand)
-            np.maximum(peak, np.abs(ours.u), out=peak)
-            gaps = np.abs(theirs.u - ours.u) / np.minimum(1 + peak, width)
-            gaps[np.isnan(gaps)] = np.inf
+            follow(host, ours, theirs.u)
+            gaps = input_gaps(theirs.u, ours.u)
             if gaps.max() > limit or _outcome(theirs) != _outcome(ours):
                 divergence = _describe(len(differences), x, theirs, ours, int(gaps.argmax()))
             apart = 0.0
@@ -85,7 +80,9 @@ def run_hil(
             differences.append(max(float(gaps.max()), apart))
             return None if divergence else Step(theirs.u, theirs.status, theirs.reason)
 
-        run = close_loop(artifact, schedule, host, control)
+        run = close_loop(subject, schedule, host, control)
+        if manifest.problem.recorder:
+            run = replace(run, recording=remote.recording())
     return HilResult(
         station.description, bool(station.emulator), run, limit, max(differences), divergence
     )
@@ -95,15 +92,14 @@ def _compare_estimates(theirs: TimedStep, ours: Estimate, limit: float) -> tuple
     """How far apart they are, and if that is too far or their statuses differ, how."""
     assert theirs.estimate is not None
     z = np.append(ours.x, checks.flatten(ours.params))
-    gaps = np.nan_to_num(np.abs(theirs.estimate - z) / (1 + np.abs(z)), nan=np.inf)
+    gaps = estimate_gaps(theirs.estimate, z)
     i = int(gaps.argmax())
     text = (
         f"entry {i} of the estimate is {theirs.estimate[i]:.9g} ({theirs.estimate_status}) on the "
         f"target and {z[i]:.9g} ({ours.status}) on the host"
     )
-    return float(gaps[i]), text if gaps[
-        i
-    ] > limit or theirs.estimate_status != ours.status else None
+    apart = gaps[i] > limit or theirs.estimate_status != ours.status
+    return float(gaps[i]), text if apart else None
 
 
 def _outcome(step: TimedStep | Step) -> str:

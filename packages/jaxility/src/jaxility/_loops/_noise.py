@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxility._base import Array, checks
-from jaxility._problem import Problem
 from jaxility.lowering import scope
+from jaxility.manifest import ProblemRecord
 from jaxility.robot import Scenario
 
 
-def noise_at(scenario: Scenario, step: Any, problem: Problem) -> list[Any]:
+def noise_at(scenario: Scenario, step: Any, problem: ProblemRecord) -> list[Any]:
     """On what is measured, and on the next state. `None` where there is none."""
     seed = jnp.asarray(0 if scenario.seed is None else scenario.seed, jnp.uint32)
     key = jax.random.fold_in(jax.random.key(seed, impl="threefry2x32"), step)
@@ -22,7 +22,7 @@ def noise_at(scenario: Scenario, step: Any, problem: Problem) -> list[Any]:
     return [None if given is None else _coloured(jnp.asarray(given), draw) for given, draw in pairs]
 
 
-def all_noise(scenario: Scenario, problem: Problem) -> list[Array | None]:
+def all_noise(scenario: Scenario, problem: ProblemRecord) -> list[Array | None]:
     """The same with a row for each step."""
     given = {"noise": scenario.noise, "process_noise": scenario.process_noise}
     each = zip(given, given.values(), _sizes(problem), strict=True)
@@ -33,8 +33,8 @@ def all_noise(scenario: Scenario, problem: Problem) -> list[Array | None]:
         return [None if each is None else np.asarray(each) for each in rows]
 
 
-def _sizes(problem: Problem) -> tuple[int, int]:
-    return len(problem.estimation.noise) if problem.estimation else problem.nx, problem.nx
+def _sizes(problem: ProblemRecord) -> tuple[int, int]:
+    return len(problem.estimator.noise) if problem.estimator else problem.nx, problem.nx
 
 
 def _coloured(covariance: Any, draw: Any) -> Any:

@@ -44,23 +44,22 @@ def plot(
     path: PathLike,
     manifest: Manifest,
     *,
+    time: Array,
     states: tuple[Array, Array],
     inputs: tuple[Array, Array],
     statuses: Sequence[str],
     reasons: Sequence[str | None],
-    cost: float,
+    caption: str,
     estimates: Sequence[Estimate],
-    truth: Mapping[str, Array],
+    truth: Mapping[str, Array] | None,
 ) -> Path:
-    """`states` and `inputs` each come with their references. `truth` is the plant's value of each
-    estimated parameter."""
+    """`time` has each step's, and then the end. `states` and `inputs` each come with their
+    references. `truth` is the plant's value of each estimated parameter, if that is known."""
     file, problem, (x, x_ref), (u, u_ref) = check_plot_path(path), manifest.problem, states, inputs
-    time = problem.dt * np.arange(len(x))
     first = problem.nx + problem.nu
-    actual = np.hstack(
-        [x[:-1, :0], *(rows.reshape(len(u), rows[:1].size) for rows in truth.values())]
-    )
-    count = first + actual.shape[1]
+    count = first + (len(problem.estimator.start) - problem.nx if problem.estimator else 0)
+    known = (rows.reshape(len(u), rows[:1].size) for rows in (truth or {}).values())
+    actual = np.hstack([u[:, :0], *known])
     means, deviations = _bands(manifest, estimates)
     columns = min(math.ceil(count / 5), 6)
     rows = math.ceil(count / columns)
@@ -75,10 +74,10 @@ def plot(
         is_state = index < problem.nx
         i = index if is_state else index - problem.nx
         if is_state:
-            panel.plot(time, _drawable(x[:, i]), color=_STATE)
+            panel.plot(time[: len(x)], _drawable(x[:, i]), color=_STATE)
         elif index < first:
             panel.stairs(u[:, i], time, baseline=None, color=_INPUT, linewidth=1.5)
-        else:
+        elif truth:
             panel.stairs(actual[:, index - first], time, baseline=None, color=_STATE, linewidth=1.5)
         if index < first:
             reference = (x_ref if is_state else u_ref)[:, i]
@@ -113,7 +112,7 @@ def plot(
     if fell_back.any():
         keys["policy overruled"] = Patch(color=_FALLBACK)
     figure.legend(keys.values(), keys, loc="outside lower center", ncols=4, frameon=False)
-    title = f"{manifest.robot.name}, {problem.template}: cost {cost:.6g}"
+    title = f"{manifest.robot.name}, {problem.template}: {caption}"
     return _save(figure, title, file)
 
 

@@ -34,6 +34,7 @@ class Kind(enum.IntEnum):
     TUNE = 8
     SET_ACTION = 9
     SENSE = 10
+    GET_RECORDING = 11
     REFUSED = 255
 
 
@@ -111,6 +112,12 @@ class Remote:
 
     def stack_used(self) -> int | None:
         return self._ask([Request(Kind.MEMORY)])[0].numbers[1] or None
+
+    def recording(self) -> bytes:
+        whole = bytearray()
+        while part := self._ask([Request(Kind.GET_RECORDING, len(whole))])[0].rest:
+            whole += part
+        return bytes(whole)
 
     def _sensed(self, answer: Answer, values: int) -> TimedStep:
         problem, real = self._problem, np.dtype(self._problem.precision)

@@ -7,9 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxility._base import Array, JaxilityError, checks, unknown
+from jaxility._loops._model import Model
 from jaxility._loops._noise import all_noise
-from jaxility._problem import Problem
-from jaxility.manifest import CompositionRecord
+from jaxility.manifest import ProblemRecord
 from jaxility.robot import Scenario
 from jaxility.runtime import Footing, narrow, refuse_the_gaits_own
 
@@ -24,7 +24,7 @@ class Demand(NamedTuple):
     action_age: int = 0
 
 
-def previewed_samples(problem: Problem) -> NDArray[np.integer]:
+def previewed_samples(problem: ProblemRecord) -> NDArray[np.integer]:
     """Each stage sees the row that is in force at its time."""
     return np.floor(problem.grid.times / problem.grid.dt + 1e-6).astype(int)
 
@@ -32,9 +32,8 @@ def previewed_samples(problem: Problem) -> NDArray[np.integer]:
 class Schedule:
     """A scenario checked against a problem, with a row of everything for each step."""
 
-    def __init__(
-        self, scenario: Scenario, problem: Problem, composition: CompositionRecord | None
-    ) -> None:
+    def __init__(self, scenario: Scenario, problem: ProblemRecord, model: Model) -> None:
+        composition = problem.composition
         self.scenario, self.steps, self.plant = scenario, scenario.steps, scenario.plant
         self.pushes = {step: np.asarray(push) for step, push in (scenario.pushes or {}).items()}
         self._actions, self._composition = scenario.actions, composition
@@ -51,9 +50,9 @@ class Schedule:
         start = problem.x_ref if scenario.x0 is None else scenario.x0
         self.x0 = checks.vector("the scenario's x0", start, problem.nx)
         self.noise, self.process_noise = all_noise(scenario, problem)
-        self.x_ref = self._rows("x_ref", scenario.x_ref, problem.x_ref)
-        self.u_ref = self._rows("u_ref", scenario.u_ref, problem.u_ref)
-        defaults, given = problem.parameters, scenario.params or {}
+        self.x_ref = self._rows("x_ref", scenario.x_ref, np.array(problem.x_ref))
+        self.u_ref = self._rows("u_ref", scenario.u_ref, np.array(problem.u_ref))
+        defaults, given = problem.defaults, scenario.params or {}
         for name in given.keys() - defaults.keys():
             raise unknown("parameter", name, defaults)
         self.params = {
@@ -65,25 +64,26 @@ class Schedule:
         self._given_params = [name for name in given if name not in problem.estimated]
         self._controls = problem.controls
         self._shared = problem.shared_parameters if problem.controls else tuple(defaults)
-        if problem.following.function is not None:
-            self._follow(problem)
+        if "u_ref" in problem.following or problem.following_targets:
+            self._follow(problem, model)
         self._asked, self._delay = self.x_ref, problem.grid.delay
-        if problem.walk:
+        if problem.gaits:
             for name in given:
                 refuse_the_gaits_own(name)
             self.x_ref = self.x_ref.copy()
             self.params |= {name: self.params[name].copy() for name in ("contact", "feet")}
         first = self.u_ref[min(samples[0] * scenario.preview, len(self.u_ref) - 1)]
-        self.resting = np.clip(first, problem.u_min, problem.u_max)
+        self.resting = np.clip(first, *problem.box("u"))
         """The input that the machine has had until the run starts."""
 
-    def _follow(self, problem: Problem) -> None:
+    def _follow(self, problem: ProblemRecord, model: Model) -> None:
         distinct, rows = np.unique(self.x_ref, axis=0, return_inverse=True)
-        followers = problem.following.function.map(len(distinct))(distinct.T).full().T[rows]
-        if "u_ref" in problem.following.settings:
+        followers = model.followers(distinct)[rows]
+        if "u_ref" in problem.following:
             holding, followers = np.hsplit(followers, [problem.nu])
             self.u_ref = self.u_ref if self._given_u_ref else holding
-        for name in problem.following.targets:
+        # A stored build keeps its targets to itself, and follows them while they are left as built.
+        for name in problem.following_targets if followers.size else ():
             target, followers = np.hsplit(followers, [self.params[name][0].size])
             if name not in self._given_params:
                 self.params[name] = target

@@ -1,30 +1,27 @@
 """What a build is given of its plant at each step, and the calls that it takes that with."""
 
 import copy
-import functools
-from typing import Any
 
 import numpy as np
 
 from jaxility._base import Array, checks
+from jaxility._loops._model import Model
 from jaxility._loops._schedule import Demand, Schedule
-from jaxility._problem import Estimation, Problem
-from jaxility.lowering import jit_quickly, scope
+from jaxility.manifest import ProblemRecord
 from jaxility.runtime import Controller, Step
 
 
 class Sensors:
-    def __init__(self, problem: Problem, schedule: Schedule) -> None:
+    def __init__(self, problem: ProblemRecord, model: Model, schedule: Schedule) -> None:
         self._problem, self._schedule, self._scenario = problem, schedule, schedule.scenario
-        self.size = len(problem.estimation.noise) if problem.estimation else problem.nx
+        self._model = model
+        self.size = len(problem.estimator.noise) if problem.estimator else problem.nx
 
     def read(self, k: int, x: Array, u_last: Array) -> Array:
         """The state, or an estimator's measurement. If that is alone, the last input follows."""
         y, noise, sensor = x, self._schedule.noise, self._scenario.sensor
-        if estimation := self._problem.estimation:
-            with scope(estimation.sensor.x64):
-                p = checks.flatten(self._schedule.parameters(k))
-                y = np.asarray(_compiled(estimation)(x, p), float)
+        if self._problem.estimator:
+            y = self._model.measure(x, self._schedule.parameters(k))
         y = y if noise is None else y + noise[k]
         if sensor:
             y = checks.vector("what the sensor gives", sensor(k, y.copy()), self.size, finite=False)
@@ -32,7 +29,7 @@ class Sensors:
 
     def for_policy(self, controller: Controller, measured: Array, demand: Demand) -> Array:
         """The state as one that runs outside has it, which is before the step."""
-        if self._problem.estimation and self._scenario.actions:
+        if self._problem.estimator and self._scenario.actions:
             return copy.copy(controller).observe(measured, params=demand.params).x
         return measured
 
@@ -53,8 +50,3 @@ def drive(controller: Controller, measured: Array, demand: Demand) -> Step:
 def status_alone(of_estimate: str) -> str:
     """That of a sample with no step."""
     return "diverged" if of_estimate == "diverged" else "ok"
-
-
-@functools.lru_cache(1)
-def _compiled(estimation: Estimation) -> Any:
-    return jit_quickly(estimation.measure)

@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +13,11 @@ import numpy as np
 from jaxility._base import Array, JaxilityError, PathLike, checks, warn
 from jaxility._loops._ground import FallWatch, pushes
 from jaxility._loops._schedule import Demand, Schedule
-from jaxility._loops._score import runs_away, score
+from jaxility._loops._score import score
 from jaxility._loops._sensing import Sensors, drive
+from jaxility._loops._subject import Build, Subject, subject_of
 from jaxility._pipeline import Artifact
-from jaxility._problem import Problem, next_state
-from jaxility.lowering import jit_quickly, scope
-from jaxility.manifest import Manifest
+from jaxility.manifest import TrustedKeys
 from jaxility.robot import ArticulatedRobot, Preset, Robot, Scenario
 from jaxility.runtime import SOLVED, Controller, Estimate, Step, path_of
 
@@ -38,7 +37,8 @@ class Simulation:
     u_ref: Array
     """The input's reference."""
     cost: float
-    """The stage cost, summed over the steps, without the penalties of soft constraints."""
+    """The stage cost, summed over the steps, without the penalties of soft constraints. It is NaN
+    for a stored HierarchicalWBC, whose C has none."""
     violation: float
     """The furthest that the run passed a state bound, or a constraint other than a terminal one."""
     reason: tuple[str | None, ...]
@@ -58,10 +58,11 @@ class Simulation:
     _truth: dict[str, Array] = field(repr=False)
     """The plant's value of each estimated parameter, at each step."""
     _fall: str | None = field(repr=False)
-    _robot: Robot = field(repr=False)
-    _manifest: Manifest = field(repr=False)
+    _subject: Subject = field(repr=False)
     _demands: tuple[Demand, ...] = field(repr=False)
     _measured: tuple[Array, ...] = field(repr=False)
+    recording: bytes | None = field(default=None, repr=False)
+    """That of the build's flight recorder, if it has one. In `run_hil` it is the target's."""
 
     def __repr__(self) -> str:
         return f"<Simulation: cost {self.cost:.6g}, {dict(collections.Counter(self.status))}>"
@@ -95,12 +96,13 @@ class Simulation:
 
         return plot(
             path,
-            self._manifest,
+            self._subject.manifest,
+            time=self._subject.manifest.problem.dt * np.arange(len(self.x)),
             states=(self.x, self.x_ref),
             inputs=(self.u, self.u_ref),
             statuses=self.status,
             reasons=self.reason,
-            cost=self.cost,
+            caption=f"cost {self.cost:.6g}",
             estimates=self.estimates,
             truth=self._truth,
         )
@@ -109,52 +111,70 @@ class Simulation:
         """Draw a robot from a file as it moves: a GIF, or with ffmpeg an MP4 or a WebM."""
         from jaxility._loops._animate import animate  # as are SciPy and Pillow
 
-        return animate(path, self._robot, self.x, self.fell)
+        return animate(path, self._subject.robot_for("an animation"), self.x, self.fell)
 
 
-def simulate(artifact: Artifact, scenario: Scenario | None = None) -> Simulation:
+def simulate(
+    artifact: Build,
+    scenario: Scenario | None = None,
+    *,
+    robot: Robot | PathLike | None = None,
+    trusted_keys: TrustedKeys = None,
+) -> Simulation:
     """Close the loop. A build for another machine runs as a host build of the same sources.
 
-    A zoo robot needs no scenario.
+    Args:
+        artifact: What `build` returned, or a stored build's folder, which is verified and then
+            runs as it is. The plant of a stored build is its own compiled model.
+        scenario: A zoo robot needs none.
+        robot: The one that a stored build was made from, which is checked. It is needed only for
+            MuJoCo, an animation, or a plant that the build does not hold.
+        trusted_keys: The public keys that may have signed a stored build, as for `load`.
     """
-    schedule = schedule_for(artifact, scenario)
-    controller = artifact._built.host_controller()
-    return close_loop(artifact, schedule, controller, functools.partial(drive, controller))
+    subject = subject_of(artifact, robot, trusted_keys)
+    schedule, controller = schedule_for(subject, scenario), subject.host_controller()
+    run = close_loop(subject, schedule, controller, functools.partial(drive, controller))
+    return (
+        replace(run, recording=controller.recording()) if subject.manifest.problem.recorder else run
+    )
 
 
-def schedule_for(artifact: Artifact, scenario: Scenario | None) -> Schedule:
-    if not isinstance(artifact, Artifact):
+def scenario_for(subject: Subject, given: Scenario | None) -> Scenario:
+    if given is None and isinstance(robot := subject.known_robot(), Preset):
+        return robot.scenario(subject.manifest.problem.template)
+    if not isinstance(given, Scenario):
         raise JaxilityError(
-            f"expected the Artifact that jaxility.build returns; got {artifact!r}. A stored build "
-            "has no JAX plant, so build it again: the same arguments give the same binary."
+            f"{subject.manifest.robot.name} needs a scenario, a jaxility.Scenario; got {given!r}. "
+            "A command takes --options, with x0 and steps under [scenario]."
         )
-    problem, robot = artifact.manifest.problem, artifact.robot
-    if scenario is None and isinstance(robot, Preset):
-        scenario = robot.scenario(problem.template)
-    if not isinstance(scenario, Scenario):
-        raise JaxilityError(f"{robot.name} needs a scenario, a jaxility.Scenario; got {scenario!r}")
+    return given
+
+
+def schedule_for(build: Artifact | Subject, scenario: Scenario | None) -> Schedule:
+    subject = subject_of(build)
+    problem, scenario = subject.manifest.problem, scenario_for(subject, scenario)
     if problem.composition and not problem.composition.policy and scenario.actions is None:
         text = (
             "the policy runs outside this build, and the scenario has no `actions`: it never acts"
         )
         warn(text)
-    return Schedule(scenario, artifact._built.problem, problem.composition)
+    return Schedule(scenario, problem, subject.model)
 
 
 def close_loop(
-    artifact: Artifact,
+    build: Artifact | Subject,
     schedule: Schedule,
     host: Controller,
     control: Callable[[Array, Demand], Step | None],
 ) -> Simulation:
     """`control` steps `host`, and may end the run early by returning `None`."""
-    problem, robot = artifact.manifest.problem, artifact.robot
-    changes, given = pushes(robot, schedule), _given_plant(robot, schedule)
-    plant = (lambda k, x, u: given(x, u)) if given else _own_plant(artifact, schedule)
-    watch, fall = FallWatch(robot, problem.template, schedule, given), None
+    subject = subject_of(build)
+    manifest, model, problem = subject.manifest, subject.model, subject.manifest.problem
+    changes, given = pushes(manifest.robot, schedule), _given_plant(subject, schedule)
+    watch, fall = FallWatch(manifest, schedule, given), None
     states, steps, measured = [schedule.x0], list[Step](), list[Array]()
     demands, sent = list[Demand](), [schedule.resting] * problem.delay
-    sensors, estimates = Sensors(artifact._built.problem, schedule), list[Estimate]()
+    sensors, estimates = Sensors(problem, model, schedule), list[Estimate]()
     for k, demand in enumerate(schedule.demands()):
         if k in changes:
             states[-1] = states[-1] + changes[k]
@@ -172,7 +192,8 @@ def close_loop(
             schedule.note(k, host.footing())
         steps.append(step)
         sent.append(step.u)
-        following = plant(k, states[-1].copy(), sent[k].copy())
+        point = states[-1].copy(), sent[k].copy()
+        following = given(*point) if given else model.next_state(*point, schedule.parameters(k))
         states.append(checks.vector("the plant's next state", following, problem.nx, finite=False))
         if schedule.process_noise is not None:
             states[-1] = states[-1] + schedule.process_noise[k]
@@ -184,18 +205,16 @@ def close_loop(
     x_ref, u_ref = schedule.x_ref[: len(u)], schedule.u_ref[: len(u)]
     applied = np.reshape(sent[: len(u)], u.shape)
     with np.errstate(all="ignore"):
-        cost, violation = score(artifact._built.problem, schedule, x, applied)
-        lost = runs_away(artifact._built.problem, schedule, x, applied, problem.precision)
+        cost, violation, lost = score(problem, model, schedule, x, applied)
     reasons = tuple(step.reason for step in steps)
     y = np.array(measured)[: len(u), : sensors.size]
-    truth = {name: schedule.params[name][: len(u)] for name in artifact._built.problem.estimated}
+    truth = {name: schedule.params[name][: len(u)] for name in problem.estimated}
     rest = (
         y,
         tuple(estimates),
         truth,
         fall,
-        robot,
-        artifact.manifest,
+        subject,
         tuple(demands),
         tuple(measured),
     )
@@ -215,28 +234,12 @@ def count_reasons(run: Simulation) -> dict[str, int] | None:
     return dict(collections.Counter(filter(None, run.reason)).most_common()) or None
 
 
-def _given_plant(robot: Robot, schedule: Schedule) -> Callable[[Array, Array], Any] | None:
+def _given_plant(subject: Subject, schedule: Schedule) -> Callable[[Array, Array], Any] | None:
     if not isinstance(schedule.plant, str):
         return schedule.plant
+    robot = subject.robot_for("a MuJoCo plant")
     if not isinstance(robot, ArticulatedRobot) or robot._scene is None:
         raise JaxilityError(
             f"a MuJoCo plant needs a robot from a URDF or MJCF file; {robot.name} is not"
         )
     return robot._mujoco()
-
-
-@functools.lru_cache(1)
-def _advance(problem: Problem) -> Any:
-    """Compiled once for a series of runs."""
-    return jit_quickly(next_state(problem))
-
-
-def _own_plant(artifact: Artifact, schedule: Schedule) -> Callable[[int, Array, Array], Any]:
-    problem = artifact._built.problem
-    advance = _advance(problem)
-
-    def plant(k: int, x: Array, u: Array) -> Any:
-        with scope(problem.dynamics.x64):
-            return advance(x, u, checks.flatten(schedule.parameters(k)))
-
-    return plant

@@ -13,7 +13,7 @@ from jaxility._loops._noise import noise_at
 from jaxility._loops._schedule import previewed_samples
 from jaxility._loops._trend import Trend
 from jaxility._pipeline import Artifact
-from jaxility._problem import followers_of, next_state, stage_cost, terms_in_jax
+from jaxility._problem import error_length, followers_of, next_state, stage_cost, terms_in_jax
 from jaxility.robot import Scenario
 from jaxility.runtime import JaxController, JaxPlan, JaxStep
 
@@ -59,16 +59,16 @@ def why_not_traced(artifact: Artifact, scenario: Scenario) -> str | None:
 
 def needs_watching(artifact: Artifact) -> bool:
     """Whether a run may end in a fall, which only `simulate` sees."""
-    return can_fall(artifact.robot, artifact.manifest.problem.template)
+    return can_fall(artifact.manifest)
 
 
 class TracedLoop:
     """Its scenario may hold traced values, and has the shapes of one that a `Schedule` took."""
 
     def __init__(self, artifact: Artifact, mpc: JaxController, scenario: Scenario) -> None:
-        self._robot, self._mpc, self._scenario = artifact.robot, mpc, scenario
+        self._manifest, self._mpc, self._scenario = artifact.manifest, mpc, scenario
         self._problem = problem = artifact._built.problem
-        self._samples = previewed_samples(problem)
+        self._samples = previewed_samples(artifact.manifest.problem)
         self._x_ref = _rows(scenario.x_ref, problem.x_ref)
         holding, targets = jax.vmap(lambda x: followers_of(problem, x))(self._x_ref)
         self._u_ref = _rows(holding if scenario.u_ref is None else scenario.u_ref, problem.u_ref)
@@ -96,13 +96,13 @@ class TracedLoop:
         x0 = _rows(scenario.x0, problem.x_ref)[0]
         resting = _at(self._u_ref, self._samples[0] * scenario.preview)
         resting = jnp.clip(resting, problem.u_min, problem.u_max).astype(x0.dtype)
-        trend = Trend(problem, scenario.steps, scenario.pushes or ())
+        trend = Trend(self._manifest.problem, scenario.steps, scenario.pushes or ())
         final = scenario.steps - 1 + self._samples[-1] * scenario.preview
 
         def advance(carry: Any, k: Any) -> Any:
             state, x, sent, tally, history = carry
             x = x + self._push(k)
-            noise, process_noise = noise_at(scenario, k, problem)
+            noise, process_noise = noise_at(scenario, k, self._manifest.problem)
             step, state = self._drive(state, k, self._sensed(k, x, noise), sent[-1])
             # A failed step's input is a fall-back, which no setting is to be judged by.
             u = jnp.where(step.solved, step.u, jax.lax.stop_gradient(step.u))
@@ -122,7 +122,9 @@ class TracedLoop:
                 flagged=tally.flagged | (failed is not None and jnp.any(failed(following, u))),
             )
             both = jnp.stack([errors, self._terms(final, x, last_u, applied)[0]])
-            history = trend.after(history, k, *jax.lax.stop_gradient((both, x, applied)))
+            both, now = jax.lax.stop_gradient((both, (x, applied)))
+            figures = error_length(problem, both, jnp), stage_cost(problem, both, jnp)
+            history = trend.after(history, k, *figures, *now)
             carry = state, following, sent[1:], tally, history
             return carry, (x, u, step.status) if keep else None
 
@@ -181,7 +183,9 @@ class TracedLoop:
     def _push(self, k: Any) -> Any:
         change = jnp.zeros(self._problem.nx)
         for step, push in (self._scenario.pushes or {}).items():
-            entries = np.array(pushed_entries(self._robot, step, len(push := jnp.asarray(push))))
+            entries = np.array(
+                pushed_entries(self._manifest.robot, step, len(push := jnp.asarray(push)))
+            )
             change = change.at[entries].add(jnp.where(k == step, push, 0).astype(change.dtype))
         return change
 

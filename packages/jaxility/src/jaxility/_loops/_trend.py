@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxility._base import Array
-from jaxility._problem import Problem, stage_cost, stage_weight
+from jaxility.manifest import ProblemRecord
 
 _SHORTEST_SPELL = 5
 
@@ -31,8 +31,9 @@ class History(NamedTuple):
 
 
 class Trend:
-    def __init__(self, problem: Problem, steps: int, pushes: Iterable[int]) -> None:
-        self._problem, self._weight = problem, stage_weight(problem)
+    def __init__(self, problem: ProblemRecord, steps: int, pushes: Iterable[int]) -> None:
+        self._Q, self._R = np.array(problem.Q), np.array(problem.R)
+        self._has_objective = any(cost.objective for cost in problem.costs)
         self._first = max((step for step in pushes if step < steps), default=0)
         self._horizon = round(sum(problem.grid.time_steps) / problem.grid.dt)
         # A plan may well let the error grow for part of its horizon.
@@ -47,27 +48,27 @@ class Trend:
     def long_enough(self) -> bool:
         return len(self._spells) > 0
 
-    def of_whole(self, errors: Array, x: Array, u: Array) -> History:
-        """From all the steps at once. `errors` has a row of them for each reference."""
-        lengths = self._length(errors, np)[:, self._first :]
+    def of_whole(self, errors: Array, costs: Array, x: Array, u: Array) -> History:
+        """From all the steps at once. The errors' lengths and the stage costs have a row for each
+        reference."""
+        lengths = errors[:, self._first :]
         marks = np.maximum.accumulate(lengths, axis=1)[:, self._marked - self._first]
         rising = np.cumprod(np.diff(lengths)[:, ::-1] > 0, axis=1).sum(axis=1)
-        costs = stage_cost(self._problem, errors[:, self._costed])
-        return History(marks, lengths[:, -1], rising, costs, self._size(x[0], u[0], np))
+        size = self._size(x[0], u[0], np)
+        return History(marks, lengths[:, -1], rising, costs[:, self._costed], size)
 
     def start(self, dtype: Any) -> History:
         shapes = (2, *self._marked.shape), 2, 2, (2, 2), ()
         return History(*(jnp.zeros(shape, dtype) for shape in shapes))
 
-    def after(self, so_far: History, k: Any, errors: Any, x: Any, u: Any) -> History:
+    def after(self, so_far: History, k: Any, length: Any, cost: Any, x: Any, u: Any) -> History:
         """The same a step at a time, inside JAX."""
-        length, counts = self._length(errors, jnp), (k >= self._first) & (k <= self._marked)
-        cost = stage_cost(self._problem, errors, jnp)[:, None]
+        counts = (k >= self._first) & (k <= self._marked)
         return History(
             jnp.maximum(so_far.marks, jnp.where(counts, length[:, None, None], 0)),
             length,
             jnp.where(length > so_far.last, so_far.rising + 1, 0),
-            jnp.where(k == self._costed, cost, so_far.costs),
+            jnp.where(k == self._costed, cost[:, None], so_far.costs),
             jnp.where(k == 0, self._size(x, u, jnp), so_far.size),
         )
 
@@ -83,11 +84,8 @@ class Trend:
         )
         grows = ((second > 0) & (third >= 0.8 * xp.maximum(first, second)) & marked).any(axis=1)
         # An objective may well be worth a growing error, if the cost as a whole is falling.
-        pays = self._problem.has_objective & (history.costs[:, 1] <= history.costs[:, 0])
+        pays = self._has_objective & (history.costs[:, 1] <= history.costs[:, 0])
         return (grows & ~pays).all()
 
-    def _length(self, errors: Any, xp: Any) -> Any:
-        return xp.sqrt(xp.sum(errors @ self._weight * errors, axis=-1))
-
     def _size(self, x: Any, u: Any, xp: Any) -> Any:
-        return self._length(xp.pad(xp.append(x, u), (0, len(self._weight) - len(x) - len(u))), xp)
+        return xp.sqrt(x @ self._Q @ x + u @ self._R @ u)

@@ -14,6 +14,7 @@ import optax
 from jaxility._base import JaxilityError, checks
 from jaxility._loops._knobs import Knob, as_options, as_settings, find_knobs, merged
 from jaxility._loops._simulate import schedule_for
+from jaxility._loops._subject import not_an_artifact
 from jaxility._loops._traced import Run, TracedLoop, why_not_traced
 from jaxility._pipeline import Artifact
 from jaxility.lowering import scope
@@ -146,6 +147,8 @@ def _descend(
 
 
 def _checked(artifact: Artifact, given: Any) -> list[Scenario]:
+    if not isinstance(artifact, Artifact):
+        raise not_an_artifact(artifact)
     scenarios = list(given) if isinstance(given, Iterable) else [given]
     if not scenarios:
         raise JaxilityError("tune needs at least one scenario")

@@ -49,6 +49,7 @@ def build(
     estimator: Estimator | PathLike | None = None,
     policy: Callable[..., Any] | PathLike | None = None,
     composition: Composition | None = None,
+    recorder: int | None = None,
     out: PathLike | None = None,
     backend: str = "native",
     precision: str | None = None,
@@ -71,6 +72,8 @@ def build(
         policy: A learned policy to run beside the controller. A JAX function or "file.py:name" is
             compiled in. For an exported file, you pass its actions to each step.
         composition: How that policy runs, and where it may act.
+        recorder: How many of the last steps a flight recorder keeps, for `replay`. By default there
+            is none.
         out: A new or empty folder, or an untouched earlier build. By default it is build/NAME, or
             build/NAME-TARGET for a target other than "host".
         backend: "native" or "acados".
@@ -82,7 +85,7 @@ def build(
         progress: Is given each line of the log as it is written.
     """
     log = Log(progress)
-    setup = choose_setup(target, budget, backend, precision, toolchain)
+    setup = choose_setup(target, budget, backend, precision, toolchain, recorder)
     robot = find_robot(robot)
     folder = _default_folder(robot, setup.target) if out is None else as_path("out", out)
     check_replaceable(folder)
@@ -142,7 +145,11 @@ def _make(
     with ThreadPoolExecutor() as pool:  # JAX works out its answers meanwhile
         compiling = pool.submit(compile_project, project, inputs.digest(), setup)
         twin = why_not_here(setup.target) and pool.submit(
-            compile_for_host, project, inputs.digest()
+            compile_for_host,
+            project.prefix,
+            project.files,
+            inputs.digest(),
+            project.implementation.host_dependency,
         )
         expected = parity.expect(problem, setup.precision) if problem.controls else None
         actions = composed and composed.expect(problem)

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxility._base import JaxilityError, VerificationError
-from jaxility._pipeline._describe import describe_robot
+from jaxility._pipeline._describe import ON_CONTACTS, describe_robot
 from jaxility._pipeline._find_robot import find_robot
 from jaxility.compose import Composition, guard_for, input_sizes, read_exports
 from jaxility.manifest import Manifest, RobotRecord, Verified
@@ -24,6 +24,8 @@ def compare_robot(manifest: Manifest, given: object) -> None:
     method = method and replace(method, substeps=robot._given_substeps or built.substeps)
     if manifest.problem.instantaneous:
         dynamics, method = lower_residual(robot), None
+    elif manifest.problem.template == ON_CONTACTS:
+        dynamics = lower_residual(robot)
     else:
         dynamics = lower_dynamics(robot, implicit=bool(method and method.implicit))
     record = describe_robot(robot, dynamics, method)

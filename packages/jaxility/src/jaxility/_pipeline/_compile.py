@@ -1,5 +1,6 @@
 """From a project to its binaries, measured and within the target's budget."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -76,12 +77,19 @@ def _require_same_processor(image: Path, own: Path, dependency: Dependency, targ
         )
 
 
-def compile_for_host(project: Project, source_hash: str) -> list[bytes]:
+def compile_for_host(
+    prefix: str,
+    files: Mapping[str, bytes],
+    source_hash: str,
+    dependency: Dependency | None,
+    flags: Sequence[str] = (),
+) -> list[bytes]:
     """The libraries alone, for this machine: what a build for another one is checked with."""
-    host, dependency = find_target("host"), project.implementation.host_dependency
+    host = find_target("host")
     toolchain = find_toolchain(host)
-    sources = [name for name in project.files if name.startswith("src/")]
-    recipe = recipe_for(host, toolchain.name, project.prefix, sources, source_hash, dependency)
+    sources = [name for name in files if name.startswith("src/")]
+    recipe = recipe_for(host, toolchain.name, prefix, sources, source_hash, dependency)
+    commands = [(*c[:2], *flags, *c[2:]) if "-c" in c else c for c in recipe.commands]
     headers, libraries = (dependency.headers, dependency.libraries) if dependency else ({}, {})
-    with compiled(recipe.commands, toolchain, {**project.files, **headers, **libraries}) as folder:
+    with compiled(commands, toolchain, {**files, **headers, **libraries}) as folder:
         return [*libraries.values(), (folder / recipe.library).read_bytes()]

@@ -26,7 +26,10 @@ from jaxility.manifest import (
     TargetRecord,
     chain_of,
 )
-from jaxility.robot import Collocation, Integrator, Robot
+from jaxility.robot import Collocation, Integrator, Robot, lower_residual
+
+ON_CONTACTS = "WholeBodyMPC"
+"""Its dynamics are not the robot's alone, so the robot's residual identifies that."""
 
 # By name, since CasADi renumbers its operations from one release to another.
 _OPERATIONS = {getattr(ca, name): name for name in sorted(dir(ca)) if name.startswith("OP_")}
@@ -63,6 +66,7 @@ def describe_inputs(
     robot: Robot, problem: Problem, composed: Composed | None, setup: Setup, project: Project
 ) -> Inputs:
     terms = problem.hierarchy.model if problem.hierarchy else problem.terms
+    ring = project.implementation.ring
     fields = {
         **{name: getattr(problem, name) for name in _PROBLEM},
         **vars(problem.grid),
@@ -90,9 +94,11 @@ def describe_inputs(
         "terms": terms and _digest(terms),
         "composition": composed and _composition(composed),
         "estimator": problem.estimation and _estimator(problem.estimation),
+        "recorder": ring and {"steps": ring.steps, "offset": ring.offset},
     }
     size, files = project.workspace_size, File.each_of(project.files)
     own = problem.estimation.undisturbed if problem.estimation else problem.dynamics
+    own = lower_residual(robot) if problem.template == ON_CONTACTS else own
     return Inputs(
         describe_robot(robot, own, problem.integrator),
         ProblemRecord.model_validate(fields),

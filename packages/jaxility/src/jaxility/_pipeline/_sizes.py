@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from jaxility._codegen import Implementation, room_for, write_project
+from jaxility._codegen import Implementation, plan_ring, room_for, write_project
 from jaxility._pipeline._setup import Setup
 from jaxility._problem import Problem
 from jaxility.targets import compiled, recipe_for
@@ -23,7 +23,14 @@ def lay_out_workspace(
         size = room_for(size, implementation)
         places.append(f"#define {macro} {size}")
         size += _measure(problem, implementation, setup, name, header)
-    return replace(implementation, definitions=(*implementation.definitions, *places)), size
+    implementation = replace(implementation, definitions=(*implementation.definitions, *places))
+    if setup.recorder is None:
+        return implementation, size
+    offset = room_for(size, implementation)
+    parts = implementation.workspace, *implementation.further_types.values()
+    spacious = setup.target.board is None
+    ring = plan_ring(problem, setup.recorder, offset, parts, setup.precision, spacious=spacious)
+    return replace(implementation, ring=ring), offset + ring.size
 
 
 def _measure(

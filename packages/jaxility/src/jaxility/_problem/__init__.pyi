@@ -1,4 +1,5 @@
 from ._costs import (
+    error_length as error_length,
     stage_cost as stage_cost,
     stage_weight as stage_weight,
     state_error as state_error,

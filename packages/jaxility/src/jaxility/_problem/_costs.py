@@ -32,6 +32,11 @@ def stage_cost(problem: Problem, errors: Any, xp: Any = np) -> Any:
     return xp.sum((errors @ weight / 2 + prices) * errors, axis=-1)
 
 
+def error_length(problem: Problem, errors: Any, xp: Any = np) -> Any:
+    """Under the same weights, which leaves out any objective."""
+    return xp.sqrt(xp.sum(errors @ stage_weight(problem) * errors, axis=-1))
+
+
 def state_error(x: Any, x_ref: Any, attitudes: Iterable[int], signless: Iterable[int]) -> Any:
     error = x - x_ref
     for start in signless:

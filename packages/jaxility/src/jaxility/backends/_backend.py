@@ -15,6 +15,8 @@ class Backend(Protocol):
 
     name: ClassVar[str]
     features: ClassVar[frozenset[Feature]]
+    located_by: ClassVar[str] = ""
+    """The environment variable that says where any libraries of its own are, for a target."""
 
     def check_installed(self) -> None:
         """Raise if what it needs is missing."""

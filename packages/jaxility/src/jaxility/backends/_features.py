@@ -13,5 +13,7 @@ class Feature(enum.StrEnum):
     GAUSS_RATE_COST = "R_rate with the gauss integrator"
     LEGS = "gaits or whole-body contact"
     ESTIMATION = "estimator"
+    RECORDER = "flight recorder"
+    """It takes a workspace that holds all of the solver's memory."""
     TUNING = "tuning"
     """Settings that trade nothing but time, among which a race finds the fastest."""

@@ -16,7 +16,9 @@ from pydantic import (
     StringConstraints,
 )
 
+from jaxility._base import Array
 from jaxility._codegen import SCRATCH_FOLDER
+from jaxility._problem import Grid
 from jaxility.backends import Feature
 from jaxility.targets import Footprint, Precision, Target
 
@@ -101,6 +103,11 @@ class System(Boxes):
     nu: int
     dt: float
     parameters: tuple[Parameter, ...]
+
+    @property
+    def defaults(self) -> dict[str, Array]:
+        """Each parameter's built value."""
+        return {p.name: np.reshape(np.array(p.value, float), p.shape) for p in self.parameters}
 
 
 class OriginRecord(Record):
@@ -223,6 +230,12 @@ class EstimatorRecord(Record):
     """Of every operation and constant in the measurement and its Jacobian."""
 
 
+class RecorderRecord(Record):
+    steps: int
+    offset: int
+    """Where its ring starts in the workspace."""
+
+
 class ProblemRecord(System):
     template: str
     backend: str
@@ -275,11 +288,22 @@ class ProblemRecord(System):
     instantaneous: bool = False
     """Whether a step solves a hierarchy of tasks, and not a horizon."""
     estimator: EstimatorRecord | None = None
+    recorder: RecorderRecord | None = None
 
     @property
     def controls(self) -> bool:
         """False if there is only an estimator."""
         return not (self.estimator and self.estimator.alone)
+
+    @property
+    def estimated(self) -> tuple[str, ...]:
+        """The parameters that the estimator gives."""
+        return self.estimator.estimated if self.estimator else ()
+
+    @property
+    def grid(self) -> Grid:
+        """When each stage is."""
+        return Grid(self.dt, self.time_steps or (self.dt,) * self.horizon, self.delay)
 
 
 class SourcesRecord(Record):

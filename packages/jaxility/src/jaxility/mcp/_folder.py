@@ -8,7 +8,7 @@ from typing import Any
 
 from jaxility import robot
 from jaxility._base import JaxilityError, PathLike, as_path
-from jaxility._commands import read_composition
+from jaxility._commands import is_stored, read_composition
 from jaxility._pipeline import FILE_SUFFIXES
 
 # MuJoCo is never asked to open these: the reader drops them first.
@@ -74,6 +74,8 @@ class Folder:
             self._inside(text)
         elif text.lower().endswith(FILE_SUFFIXES):
             self._robot_file(as_path("robot", text))
+        elif is_stored(text):
+            raise JaxilityError("the server loads no stored build; name the robot")
 
     def _robot_file(self, path: Path) -> None:
         self._inside(path)

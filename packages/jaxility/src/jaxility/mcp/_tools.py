@@ -27,7 +27,7 @@ Options may be an object in place of a file, with "inf" or "-inf" for an open bo
 # No tool reaches another machine, as an ssh argument can hold a command. Only `build` leaves a
 # folder.
 _BOARD = {field.name for field in dataclasses.fields(Board)}
-_PASSING = _BOARD | {"flash", "ram", "key", "out"}
+_PASSING = _BOARD | {"flash", "ram", "key", "out", "recorder", "record", "model"}
 _WITHHELD = {
     **dict.fromkeys(("build", "verify", "targets", "coverage"), _BOARD),
     **dict.fromkeys(("simulate", "tune", "bench", "hil"), _PASSING),

@@ -9,6 +9,17 @@ from ._controller import (
 from ._estimate import ESTIMATE_STATUSES as ESTIMATE_STATUSES, Estimate as Estimate
 from ._library import REASONS as REASONS, SOLVED as SOLVED, STATUSES as STATUSES
 from ._plan import Plan as Plan
+from ._player import Player as Player, follow as follow
+from ._probe import Probe as Probe
+from ._recording import (
+    About as About,
+    Entry as Entry,
+    Recording as Recording,
+    Room as Room,
+    Slot as Slot,
+    read_about as read_about,
+    read_recording as read_recording,
+)
 from ._settings import (
     Settings as Settings,
     narrow as narrow,

@@ -1,5 +1,6 @@
 import array
 import copy
+import ctypes
 import functools
 import sys
 import threading
@@ -362,6 +363,23 @@ class Controller:
                 if self._c.attempt("get_gait", k, *own) != "ok":
                     raise JaxilityError("the gait has yet to see a state; take a step first")
         return Footing(*(values.astype(np.float64) for values in rows))
+
+    def recording(self) -> bytes:
+        """The flight recorder's last steps, for `replay`, as `NAME_get_recording` gives them."""
+        self._needs_recorder()
+        with self._lock:
+            return self._c.recording()
+
+    def set_time(self, nanoseconds: int) -> None:
+        """Tell the flight recorder the time of the next step, as from `time.time_ns()`."""
+        self._needs_recorder()
+        time = ctypes.c_longlong(checks.integer("nanoseconds", nanoseconds, 0, 2**63 - 1))
+        with self._lock:
+            self._c.bind("set_time")(time)
+
+    def _needs_recorder(self) -> None:
+        if self._problem.recorder is None:
+            raise JaxilityError("this build has no flight recorder; give `build` a `recorder`")
 
     def predict(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array, Array]:
         """The model's next state, and its derivatives by `x` and by `u`."""

@@ -79,14 +79,25 @@ class Instance:
     def digest(self) -> str:
         return hashlib.sha256(self.libraries[-1]).hexdigest()
 
-    def contents(self) -> bytes:
-        """The workspace. Unless its back end uses the heap, these bytes are the controller."""
-        return ctypes.string_at(self._workspace, self._size)
+    def contents(self, size: int | None = None) -> bytes:
+        """The workspace, or its start. Unless a back end uses the heap, this is the controller."""
+        return ctypes.string_at(self._workspace, size or self._size)
 
     def restore(self, contents: bytes) -> None:
-        ctypes.memmove(self._workspace, contents, self._size)
+        ctypes.memmove(self._workspace, contents, min(len(contents), self._size))
+
+    def recording(self) -> bytes:
+        whole, size = bytearray(), ctypes.c_size_t()
+        part = ctypes.create_string_buffer(2**20)
+        get, room = self.bind("get_recording"), ctypes.c_size_t(len(part))
+        while not get(ctypes.c_size_t(len(whole)), part, room, ctypes.byref(size)) and size.value:
+            whole += ctypes.string_at(part, size.value)
+        return bytes(whole)
 
     def address(self, name: str) -> int:
+        """Of the function itself, and not of a flight recorder's wrapper."""
+        if hasattr(self._library, f"{self._prefix}_unrecorded_{name}"):
+            name = f"unrecorded_{name}"
         return ctypes.cast(self._function(name), ctypes.c_void_p).value or 0
 
     def call(self, name: str, *arguments: Argument) -> str:

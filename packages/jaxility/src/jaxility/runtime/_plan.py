@@ -9,7 +9,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxility._base import Array
-from jaxility._problem import Grid
 from jaxility.manifest import ProblemRecord
 from jaxility.runtime._library import STATUSES, Instance
 
@@ -51,7 +50,7 @@ class PlanReader:
 
     def __init__(self, c: Instance, problem: ProblemRecord) -> None:
         self._c, N, nx, nu = c, problem.horizon, problem.nx, problem.nu
-        self._t = Grid(problem.dt, problem.time_steps or (problem.dt,) * N, problem.delay).times
+        self._t = problem.grid.times
         edges = [*accumulate((len(each.lower) for each in problem.constraints), initial=0)]
         shapes = (N + 1, nx), (N, nu), (N + 1, edges[-1])
         self._x, self._u, self._h = (np.zeros(shape, problem.precision) for shape in shapes)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxility._base import Array, JaxilityError, checks, unknown
-from jaxility.manifest import Manifest, ProblemRecord, System
+from jaxility.manifest import Manifest, ProblemRecord
 from jaxility.runtime._library import ALL_STAGES
 from jaxility.runtime._tuning import Call
 
@@ -21,17 +21,13 @@ class Setting(NamedTuple):
     values: NDArray[Any]
 
 
-def _parameters_of(system: System) -> dict[str, Array]:
-    return {p.name: np.reshape(np.array(p.value, float), p.shape) for p in system.parameters}
-
-
 class Settings:
     """Remembers what it was given: `change` sets all parameters at once, and users name only some,
     and a derivative is taken at the present values, which C cannot be asked for."""
 
     def __init__(self, manifest: Manifest) -> None:
         self._problem, self._quaternions = manifest.problem, manifest.robot.quaternions
-        self._defaults = _parameters_of(manifest.problem)
+        self._defaults = manifest.problem.defaults
         self.parameters = {name: value.reshape(1, -1) for name, value in self._defaults.items()}
         self.references, self.given_parameters = dict[str, NDArray[Any]](), set[str]()
         starts = accumulate((value.size for value in self._defaults.values()), initial=0)
@@ -171,7 +167,7 @@ def refuse_the_gaits_own(parameter: str) -> None:
 
 
 def refuse_the_estimators_own(problem: ProblemRecord, parameter: str) -> None:
-    if problem.estimator and parameter in problem.estimator.estimated:
+    if parameter in problem.estimated:
         raise JaxilityError(
             f"the parameter {parameter!r} is estimated. To say what it is, use `set_estimate`."
         )

@@ -8,6 +8,7 @@ from jaxility._codegen import Implementation
 from jaxility._problem import Problem
 from jaxility.backends._backend import Backend, find_backend
 from jaxility.backends._features import Feature
+from jaxility.backends.acados._dependency import TARGET_DIR
 from jaxility.backends.acados._dynamics import grid_parameters
 from jaxility.backends.acados._generate import generate
 from jaxility.backends.acados._installation import find_acados
@@ -22,6 +23,7 @@ _X86_KERNELS = {32: "X64_INTEL_HASWELL", 64: "X64_INTEL_SKYLAKE_X"}
 class Acados(Backend):
     name = "acados"
     features = frozenset({Feature.TUNING})
+    located_by = TARGET_DIR
 
     def check_installed(self) -> None:
         find_acados()

@@ -60,7 +60,8 @@ class Calls:
         if c.version < 2 and problem.parameters:
             each = settings.parameters.values()
             tables["parameter"] = np.hstack([np.broadcast_to(v, (N + 1, v.shape[1])) for v in each])
-        parts = [c.contents(), *(narrow(t, problem.precision).tobytes() for t in tables.values())]
+        own = c.contents(problem.recorder.offset if problem.recorder else None)
+        parts = [own, *(narrow(t, problem.precision).tobytes() for t in tables.values())]
         starts = [*accumulate(map(len, parts))]
         self._tables = {
             name: (At.workspace(start), len(table), int(table.shape[1]))

@@ -21,6 +21,7 @@ enum {
     TUNE,
     ACTION,
     SENSE,
+    RECORDING,
     REFUSED = 255
 };
 
@@ -201,6 +202,14 @@ void serve(void) {
 #ifdef CTL_COMPOSED
         } else if (kind == ACTION && holds(&r, CTL_NU)) {
             answer_status(&r, ctl_set_action(&workspace, values, stage));
+#endif
+#ifdef CTL_RECORDER
+        } else if (kind == RECORDING) {
+            static uint8_t part[512];
+            size_t size = 0;
+            const int status =
+                ctl_get_recording(&workspace, (size_t)stage, part, sizeof part, &size);
+            answer(&r, (uint64_t)status, 0, 0, part, size);
 #endif
 #ifdef CTL_TUNE
         } else if (kind == TUNE) {

@@ -109,6 +109,9 @@ ctl_real ctl_stage_time(int stage);
 int ctl_set_state_reference(ctl_workspace *workspace, int stage, const ctl_real *x_ref);
 int ctl_set_input_reference(ctl_workspace *workspace, int stage, const ctl_real *u_ref);
 
+/* What the first stage follows, with NULL for either. */
+int ctl_get_reference(const ctl_workspace *workspace, ctl_real *x_ref, ctl_real *u_ref);
+
 /* All CTL_NP parameters, at the offsets defined above. They have stages 0 to CTL_HORIZON. A task
  * built without a target follows the state reference, while it is given only its built value.
  * A shared parameter, such as a network's weights, has one value for all stages: stage 0 sets it

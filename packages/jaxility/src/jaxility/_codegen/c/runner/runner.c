@@ -1,5 +1,5 @@
 /* Runs the controller at a fixed rate on Linux. */
-#define _XOPEN_SOURCE 700
+#define _GNU_SOURCE
 
 #include <errno.h>
 #include <math.h>
@@ -15,17 +15,27 @@
 #include <unistd.h>
 
 #include "hooks.h"
+#ifdef CTL_RECORDER
+#include "keeper.h"
+#define RECORDER_USAGE "  --recordings   the folder to save them in; by default, this one\n"
+#else
+#define note_time(controller) ((void)0)
+#define consider_saving(status) ((void)0)
+#define stop_keeper() ((void)0)
+#define RECORDER_USAGE ""
+#endif
 
 #define USAGE                                                                                      \
     "usage: %s [--cycles N] [--priority 1..99] [--lock-memory]\n"                                  \
     "  --cycles       stop after so many; by default, at a signal\n"                               \
     "  --priority     run under SCHED_FIFO\n"                                                      \
-    "  --lock-memory  keep every page in RAM\n"
+    "  --lock-memory  keep every page in RAM\n" RECORDER_USAGE
 #define SECOND INT64_C(1000000000)
 
 typedef struct {
     long long cycles, priority;
     bool lock_memory;
+    const char *recordings;
 } options;
 
 typedef struct {
@@ -40,6 +50,7 @@ static pid_t running;                     /* from hook_start to hook_stop, this 
 static void stop(void) {
     if (__sync_bool_compare_and_swap(&running, getpid(), 0)) {
         hook_stop();
+        stop_keeper();
     }
 }
 
@@ -94,6 +105,10 @@ static bool parse(char **arguments, options *o) {
             valid = parse_number(*++arguments, INT64_MAX, &o->cycles);
         } else if (!strcmp(*arguments, "--priority")) {
             valid = parse_number(*++arguments, 99, &o->priority);
+#ifdef CTL_RECORDER
+        } else if (!strcmp(*arguments, "--recordings")) {
+            valid = (o->recordings = *++arguments) != NULL;
+#endif
         } else {
             valid = o->lock_memory = !strcmp(*arguments, "--lock-memory");
         }
@@ -160,6 +175,7 @@ static bool run(ctl_workspace *controller, long long cycles, tally *t) {
     ctl_real result[CTL_NX > CTL_NU ? CTL_NX : CTL_NU];
     for (int64_t start = now(); !interrupted; sleep_until(start)) {
         note_worst(&t->worst_wake, start);
+        note_time(controller);
         const int status = decide(controller, result);
         if (status >= CTL_BAD_ARGUMENT || hook_act(controller, result, status)) {
             return false;
@@ -173,6 +189,7 @@ static bool run(ctl_workspace *controller, long long cycles, tally *t) {
 #if !CTL_ESTIMATED && !CTL_ESTIMATOR_ALONE /* new parameters would undo it */
         ctl_prepare(controller);
 #endif
+        consider_saving(status);
 
         /* After an overrun, stay on the grid rather than run late cycles back to back. */
         const int64_t missed = (now() - start) / period;
@@ -187,27 +204,34 @@ static bool run(ctl_workspace *controller, long long cycles, tally *t) {
 }
 
 int main(int count, char **arguments) {
-    static ctl_workspace controller;
-    options o = {0};
+    options o = {.recordings = "."};
     if (count < 1 || !parse(arguments + 1, &o)) {
         const bool asked = count == 2 && !strcmp(arguments[1], "--help");
         fprintf(asked ? stdout : stderr, USAGE, "ctl_runner");
         return asked ? 0 : 2;
     }
+#ifdef CTL_RECORDER
+    ctl_workspace *controller = start_keeper(o.recordings);
+    if (!controller) {
+        return 1;
+    }
+#else
+    static ctl_workspace controller[1];
+#endif
     catch_every_end();
     if (!enter_real_time(&o)) {
         return 1;
     }
-    if (ctl_init(&controller) != CTL_OK || hook_start(&controller)) {
+    if (ctl_init(controller) != CTL_OK || hook_start(controller)) {
         fputs("the controller or hook_start failed to start\n", stderr);
         return 1;
     }
 
     tally t = {0};
     running = getpid();
-    const bool whole = run(&controller, o.cycles, &t);
+    const bool whole = run(controller, o.cycles, &t);
     stop();
-    ctl_destroy(&controller);
+    ctl_destroy(controller);
     printf("{\"cycles\": %lld, \"overruns\": %lld, \"skipped\": %lld, \"unsolved\": %lld, "
            "\"by_policy\": %lld, \"worst_wake_us\": %.1f, \"worst_act_us\": %.1f}\n",
            t.cycles, t.overruns, t.skipped, t.unsolved, t.by_policy, (double)t.worst_wake / 1e3,

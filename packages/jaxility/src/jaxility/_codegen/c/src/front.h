@@ -98,6 +98,7 @@ bool ctl_solver_set_penalties(ctl_workspace *workspace, int offset, int count, c
 void ctl_solver_set_plan(ctl_workspace *workspace, const ctl_real *x, const ctl_real *u);
 void ctl_solver_set_budget(ctl_workspace *workspace, int iterations, int qp_iterations);
 
+void ctl_solver_reference(const ctl_workspace *workspace, ctl_real *x_ref, ctl_real *u_ref);
 void ctl_solver_predicted_state(const ctl_workspace *workspace, int stage, ctl_real *x);
 void ctl_solver_predicted_input(const ctl_workspace *workspace, int stage, ctl_real *u);
 void ctl_solver_predicted_constraints(ctl_workspace *workspace, stages at, ctl_real *h);

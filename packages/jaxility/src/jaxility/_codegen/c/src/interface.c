@@ -232,6 +232,17 @@ static void give(ctl_real *to, const ctl_real *from, int count) {
     }
 }
 
+int ctl_get_reference(const ctl_workspace *workspace, ctl_real *x_ref, ctl_real *u_ref) {
+    ctl_real of_state[CTL_NX], of_input[CTL_NU];
+    if (!front_of(workspace)) {
+        return CTL_NOT_INITIALISED;
+    }
+    ctl_solver_reference(workspace, of_state, of_input);
+    give(x_ref, of_state, CTL_NX);
+    give(u_ref, of_input, CTL_NU);
+    return CTL_OK;
+}
+
 int ctl_get_multipliers(ctl_workspace *workspace, int stage, ctl_real *x, ctl_real *u, ctl_real *h,
                         ctl_real *dynamics) {
     ctl_real of_limits[LIMITS] = {0}, of_dynamics[CTL_NX] = {0};

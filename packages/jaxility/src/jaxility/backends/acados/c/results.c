@@ -44,6 +44,12 @@ static double evaluate_plan(adapter *a, int k, double *x, double *h) {
     return cost;
 }
 
+void ctl_solver_reference(const ctl_workspace *workspace, double *x_ref, double *u_ref) {
+    adapter *a = adapter_of(workspace);
+    memcpy(x_ref, &a->given[0][CTL_NP], CTL_NX * sizeof *x_ref);
+    memcpy(u_ref, input_reference(a, 0), CTL_NU * sizeof *u_ref);
+}
+
 void ctl_solver_predicted_state(const ctl_workspace *workspace, int k, double *x) {
     double whole[STATES];
     GET_PLAN(adapter_of(workspace), k, "x", whole);

@@ -1,6 +1,12 @@
 /* The results, and the model at a point of the caller's choosing. None disturbs the plan. */
 #include "solver.h"
 
+void ctl_solver_reference(const ctl_workspace *workspace, real *x_ref, real *u_ref) {
+    const real *reference = nlp_of(workspace)->problem.reference[0];
+    memcpy(x_ref, reference, CTL_NX * sizeof(real));
+    memcpy(u_ref, &reference[U0], NU * sizeof(real));
+}
+
 void ctl_solver_predicted_state(const ctl_workspace *workspace, int k, real *x) {
     memcpy(x, plan(nlp_of(workspace), k), CTL_NX * sizeof(real));
 }

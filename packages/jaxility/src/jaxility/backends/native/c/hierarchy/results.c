@@ -12,6 +12,11 @@ static void turn(real *q, const real *by) {
     memcpy(q, turned, sizeof turned);
 }
 
+void ctl_solver_reference(const ctl_workspace *workspace, real *x_ref, real *u_ref) {
+    memcpy(x_ref, solver_of(workspace)->x_ref, CTL_NX * sizeof(real));
+    memcpy(u_ref, solver_of(workspace)->u_ref, CTL_NU * sizeof(real));
+}
+
 void ctl_solver_predicted_state(const ctl_workspace *workspace, int k, real *x) {
     const solver *s = solver_of(workspace);
     const real time = k * CTL_DT;
