@@ -7,7 +7,7 @@ class JaxilityError(Exception):
 
 
 class MissingToolError(JaxilityError):
-    """A compiler, an emulator or acados is not installed. The message says how to install it."""
+    """A compiler, an emulator or a solver is not installed. The message says how to install it."""
 
     def __init__(self, need: str, install: str) -> None:
         super().__init__(need, install)

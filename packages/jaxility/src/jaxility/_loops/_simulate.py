@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxility._base import Array, JaxilityError, PathLike, checks, warn
@@ -235,6 +236,8 @@ def count_reasons(run: Simulation) -> dict[str, int] | None:
 
 
 def _given_plant(subject: Subject, schedule: Schedule) -> Callable[[Array, Array], Any] | None:
+    if getattr(schedule.plant, "__func__", None) is Robot.step:  # or JAX compiles it at each call
+        return jax.jit(schedule.plant)  # type: ignore[arg-type]
     if not isinstance(schedule.plant, str):
         return schedule.plant
     robot = subject.robot_for("a MuJoCo plant")

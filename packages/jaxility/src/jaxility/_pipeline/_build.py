@@ -76,7 +76,7 @@ def build(
             is none.
         out: A new or empty folder, or an untouched earlier build. By default it is build/NAME, or
             build/NAME-TARGET for a target other than "host".
-        backend: "native" or "acados".
+        backend: "native", or the name of another solver's back end.
         precision: "float64" or "float32". By default it is the target's.
         toolchain: "zig" or "gcc", perhaps pinned as in "gcc==12.2". By default it is the target's.
         budget: Your part's memory in place of the target's, such as `{"flash": "512K", "ram":
