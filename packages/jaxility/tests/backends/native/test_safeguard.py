@@ -114,6 +114,26 @@ def test_a_hard_limit_holds_through_an_ignition_that_magnifies_the_least_gap(bui
             assert 375 < peak < 380.1
 
 
+@pytest.mark.slow
+def test_a_quick_swing_along_a_hard_limit_is_not_taken_for_infeasible(built):
+    def short_pole(x, u):
+        sin, cos = jnp.sin(x[1]), jnp.cos(x[1])
+        pushed = (u[0] + 0.1 * sin * (9.81 * cos - 0.5 * x[3] ** 2)) / (1 + 0.1 * sin**2)
+        return jnp.array([x[2], x[3], pushed, 2 * (pushed * cos + 9.81 * sin)])
+
+    ends = np.array([0.5, np.inf, np.inf, np.inf])
+    robot = Robot("short", short_pole, nx=4, nu=1, dt=0.04, x_min=-ends, x_max=ends)
+    artifact = built(robot, horizon=60, Q=[10, 10, 0.1, 0.1], R=0.1, u_min=-8, u_max=8)
+    for force in (8, 10, 15):
+        controller, x = artifact.load(), np.array([0, np.pi, 0, 0])
+        controller.set_bounds(u_min=-force, u_max=force)
+        for _ in range(125):
+            step = controller.step(x)
+            x = controller.predict(x, step.u)[0]
+            assert step.status in ("ok", "max_iterations")
+            assert abs(x[0]) < 0.501
+
+
 def unicycle(x, u):
     return jnp.array([u[0] * jnp.cos(x[2]), u[0] * jnp.sin(x[2]), u[1]])
 

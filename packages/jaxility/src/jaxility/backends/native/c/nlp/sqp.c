@@ -142,6 +142,26 @@ static bool has_converged(const nlp_solver *nlp, bool accepted) {
     return accepted && !bold && (INDEFINITE || !nlp->work.damped || step_size(nlp, 0) < SETTLED);
 }
 
+/* The last plan is a sample behind, and the step is what moves it on. In a quick motion along a
+ * limit, its linearisation may then admit no solution though the plan itself is one. To relax the
+ * limit would give that plan up, so it is first moved on exactly. False if that cannot help. */
+static bool move_on(nlp_solver *nlp) {
+    qp_stage *stages = nlp->qp.problem.stages;
+    const int count = short_stages();
+    if (SHIFTED || !((NONLINEAR && !LINEARISED) || CURVED) || count == 0 ||
+        ctl_meets_hard_constraints(&nlp->qp, nlp->settings.feasibility / 2)) {
+        return false;
+    }
+    for (int k = 0; k < count; ++k) {
+        memcpy(stages[k].z, stages[k + 1].z, NZ * sizeof(real));
+    }
+    if (count == HORIZON - 1) {
+        memcpy(stages[count].z, stages[HORIZON].z, NX * sizeof(real));
+        ctl_advance(nlp, count, stages[count].z, stages[HORIZON].z, false);
+    }
+    return true;
+}
+
 static solver_status converge(nlp_solver *nlp, const real *x, surprise state) {
     penalties penalty = {{0}, {0}};
     real previous = (real)INFINITY, *damping = &nlp->work.damping.all;
@@ -154,6 +174,12 @@ static solver_status converge(nlp_solver *nlp, const real *x, surprise state) {
         ++nlp->info.attempts;
         if (status == SOLVED) {
             status = solve_from(nlp, x);
+        }
+        const bool routine = warm && iteration == 1 && state == EXPECTED;
+        if (status == INFEASIBLE && routine && iteration < last && has_budget(nlp) &&
+            move_on(nlp)) {
+            status = ctl_pose_qp(nlp);
+            continue;
         }
         real length = 0;
         if (has_solution(status)) {
