@@ -11,6 +11,7 @@ from scipy.stats import chi2
 
 import jaxility
 from jaxility import Estimator, JaxilityError, Robot, Scenario
+from jaxility.templates import with_estimation
 from jaxpr_core import x64
 
 from .in_cpp import statuses_in_cpp
@@ -174,6 +175,37 @@ def test_no_run_of_bad_measurements_leaves_it_stuck(artifact, fault, count):
     assert body.error[:6].max() < 0.1
 
 
+@pytest.mark.parametrize("turn", [0.5, 1.5, 3])
+@pytest.mark.parametrize("length", [1, 2])
+def test_a_first_attitude_far_from_the_guess_is_taken_whole(artifact, turn, length):
+    estimator, z = artifact.load(), START.copy()
+    z[:4] = multiply(
+        START[:4], np.append(np.cos(turn / 2), np.sin(turn / 2) * np.array([0.6, 0, 0.8]))
+    )
+    estimator.set_estimate(covariance=1)
+    estimator.set_noise(noise=1e-6)
+    found = values(estimator.observe(sensors(z) * np.repeat([length, 1], [4, 2])))
+    assert np.abs(Turning.minus(found, z)[:3]).max() < 1e-3
+
+
+def test_a_quaternion_of_zeros_and_a_masked_entry_are_not_measurements(artifact):
+    body = Body(artifact)
+    assert set(body.run(30, lambda y: y * np.repeat([0, 1], [4, 2]))) == {"outlier"}
+    assert body.error[:3].max() < 0.3
+    masked = Body(artifact).sample(lambda y: np.ma.masked_greater(y + 9 * np.eye(6)[4], 5))
+    assert (masked.status, np.isnan(masked.innovation[4])) == ("ok", True)
+
+
+def test_a_slow_sensors_trouble_shows_between_its_samples(artifact):
+    body, rng, statuses = Body(artifact), np.random.default_rng(5), []
+    for k in range(600):
+        attitude = np.full(4, np.nan) if k % 10 else rng.normal(size=4)
+        wrong = lambda y, q=attitude: np.append(q / np.linalg.norm(q), y[4:])
+        statuses.append(body.sample(wrong).status)
+    assert "ok" not in statuses
+    assert body.run(200)[-1] == "ok"
+
+
 @pytest.fixture(scope="module")
 def cart(tmp_path_factory):
     """Far from its true mass, the slopes by that are next to zero."""
@@ -200,6 +232,28 @@ def test_a_parameter_that_bad_measurements_moved_far_off_comes_home(cart, gain, 
     *_, last = weigh(cart.load(), lambda k, y: gain * y if 40 <= k < 40 + count else y)
     assert last.status == "ok"
     assert last.params["mass"] == pytest.approx(1.3, abs=0.05)
+
+
+def test_a_parameter_that_the_model_divides_by_keeps_its_sign(artifact, cart):
+    assert cart.manifest.problem.estimator.lower == (None, None, 0.05)
+    assert set(artifact.manifest.problem.estimator.lower) == {None}
+    loaded = cart.load()
+    loaded.set_estimate(covariance=[0.1, 0.1, 100])
+    masses = [e.params["mass"] for e in weigh(loaded, lambda k, y: -y if k < 20 else y)]
+    assert min(masses) == 0.05
+    assert masses[-1] == pytest.approx(1.3, abs=0.05)
+
+
+def test_by_default_a_parameter_is_in_doubt_by_its_own_size():
+    dynamics = lambda x, u, p: jnp.array([x[1], u[0] / p["mass"] - 9.81 + p["wind"] * x[1]])
+    robot = Robot(
+        "hoist", dynamics, nx=2, nu=1, dt=DT, params={"mass": 1000, "wind": 0}, u_min=0, u_max=2e4
+    )
+    estimator = Estimator(
+        lambda x: x[0], noise=1, process_noise=0, params=["mass", "wind"], disturbance="input"
+    )
+    problem = with_estimation(robot, jaxility.templates.tracking_mpc(robot), estimator)
+    np.testing.assert_allclose(np.diag(problem.estimation.covariance) ** 0.5, [1, 1, 300, 1, 5000])
 
 
 def test_one_jump_leaves_a_parameter_that_is_truly_far_off(cart):

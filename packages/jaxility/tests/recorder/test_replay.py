@@ -109,14 +109,32 @@ def test_every_function_that_can_change_a_workspace_is_noted():
     assert changing == {*CALLS, *own, *traceless, "init", "destroy"}
 
 
-def test_a_stray_write_on_the_machine_shows_as_a_divergence_at_its_step(recorded):
-    def scribble(k, controller):
-        if k == 40:
-            controller._c.bind("unrecorded_set_weights")(None, np.array([9.0]).tobytes(), None)
+def test_a_stray_write_on_the_machine_shows_at_its_step_even_just_before_a_checkpoint(recorded):
+    for when in range(KEPT + 1, 2 * KEPT + 1):
 
-    replay = jaxility.replay(recorded, flown(recorded, 45, scribble)[0].recording())
-    assert not replay.identical
-    assert replay.divergence.startswith("step 40:")
+        def scribble(k, controller, when=when):
+            if k == when:
+                controller._c.bind("unrecorded_set_weights")(None, np.array([9.0]).tobytes(), None)
+
+        replay = jaxility.replay(recorded, flown(recorded, when + 2, scribble)[0].recording())
+        assert not replay.identical
+        assert replay.divergence.startswith(f"step {when}:")
+
+
+def test_the_steps_outlast_a_smashed_controller_and_a_recovery_by_init(recorded):
+    controller, history = flown(recorded, 70)
+    controller._c.restore(b"\xab" * 4096)
+    with pytest.raises(JaxilityError, match="not_initialised"):
+        controller.step([0, 0, 0, 0])
+    assert_same(jaxility.replay(recorded, b"boot ok\r\n" + controller.recording()), history[-KEPT:])
+
+    controller._c.call("init")
+    history.append((x := [0.1, 0.2, 0, 0], controller.step(x), controller.plan()))
+    replay = jaxility.replay(recorded, controller.recording())
+    assert_same(replay, history[-KEPT:])
+    ends = [(call.step, call.name, call.status) for call in replay.calls[-2:]]
+    assert ends == [(70, "step", "not_initialised"), (70, "init", "ok")]
+    assert not jaxility.replay(recorded, recorded.load().recording()).identical
 
 
 def test_a_cut_off_recording_gives_what_is_whole(recorded):

@@ -1,7 +1,7 @@
 """The calls that a flight recorder notes. Recordings store their numbers, so only append."""
 
 MOST_RECORDING_BYTES = 2**30
-ABOUT, CHECKPOINT, TIME, PREPARE, STEP, OBSERVE = range(6)
+ABOUT, CHECKPOINT, TIME, INIT, PREPARE, STEP, OBSERVE = range(7)
 """The entries that `recorder.c` writes itself."""
 
 _X, _U, _H, _N = "CTL_NX", "CTL_NU", "CTL_NH", "CTL_HORIZON"
@@ -52,5 +52,5 @@ CALLS: dict[str, tuple[str, ...]] = {
 }
 """Each function's name, and the lengths of its arrays in C."""
 
-NAMES = ("about", "checkpoint", "set_time", "prepare", "step", "observe", *CALLS)
+NAMES = ("about", "checkpoint", "set_time", "init", "prepare", "step", "observe", *CALLS)
 """By number."""

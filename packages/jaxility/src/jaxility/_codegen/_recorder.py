@@ -32,7 +32,7 @@ class Ring:
 
     @property
     def size(self) -> int:
-        return 16 + self.slots * (8 + 4 * self.slot_words) + 4
+        return 24 + self.slots * (8 + 4 * self.slot_words) + 4
 
 
 def plan_ring(
@@ -61,7 +61,7 @@ def plan_ring(
     step += spacious * (_READING_WORDS + entry(nx, nu) + entry(nu))
 
     # The ring needs one slot more than the steps fill. This many make the whole smallest.
-    checkpoint = entry(numbers=1) + offset // 4
+    checkpoint = _ENTRY + 3 + offset // 4
     filled = min(max(round(math.sqrt(steps * step / checkpoint)), 1), steps)
     each = math.ceil(steps / filled)
     ring = Ring(steps, offset, parts, filled + 1, each, checkpoint + each * step + sample, sample)
@@ -112,6 +112,7 @@ def around_recorder(texts: dict[str, str], problem: Problem, ring: Ring) -> dict
         "SAMPLE_WORDS": ring.sample_words,
     }
     macros = "\n".join(f"#define {name} {size}u" for name, size in sizes.items())
+    macros += f"\n#define RECORDER_MAGIC UINT64_C(0x{digest[:16]})"
     # Each type has sizes of its own under the same names, so each is measured in a file of its own.
     measures = {
         f"src/recorder_part_{n}.c": f'#include "{header}"\n\n'
@@ -119,10 +120,7 @@ def around_recorder(texts: dict[str, str], problem: Problem, ring: Ring) -> dict
         for n, (name, header) in enumerate(ring.parts)
     }
     sized = [f"ctl_size_of_part_{n}" for n in range(len(ring.parts))]
-    parts = (
-        f'#include "{"front.h" if problem.controls else "estimator.h"}"\n\n'
-        f"extern const unsigned {', '.join(sized)};\n#define LAYOUT ({' + '.join(sized)})"
-    )
+    parts = f"extern const unsigned {', '.join(sized)};\n#define LAYOUT ({' + '.join(sized)})"
     wrappers = (_wrapper(name, defined[name]) for name in noted)
     return texts | {
         **measures,

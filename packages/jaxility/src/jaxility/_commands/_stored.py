@@ -82,7 +82,7 @@ def replay(
     near = f"largest difference {run.difference:.2g}, tolerance {run.tolerance:g}"
     rows = [
         ("steps", f"{steps[0]} to {steps[-1]} ({counts})" if steps else "none"),
-        ("replay", "bit for bit the same" if run.identical else near),
+        *[("replay", "bit for bit the same" if run.identical else near)] * bool(steps),
         *_events(run),
         *_commands.path_rows(dict(collections.Counter(filter(None, run.reason))) or None),
     ]
@@ -100,7 +100,8 @@ def replay(
             rows.append(("" if k else f"plan {plan}", f"+{t:.3f} s  x {_numbers(x)}{u}"))
     rows += [("plot", str(run.plot(plot)))] if plot else []
     rows += [("mcap", str(run.to_mcap(mcap)))] if mcap else []
-    return Report(data, table(rows), run.divergence and f"the replay diverges at {run.divergence}")
+    failure = run.divergence and f"the replay diverges at {run.divergence}"
+    return Report(data, table(rows), failure if steps else "the recording has no step")
 
 
 def keep_out_of(folder: str | None, what: str, path: Path) -> None:
@@ -121,6 +122,10 @@ def _events(run: "jaxility.Replay") -> list[tuple[str, str]]:
         k, count = of_estimates.index(status), of_estimates.count(status)
         text = f"{count} {status}, first at step {steps[k]}, where y is {_numbers(run.y[k])}"
         rows.append(("estimate", text))
+    gaps, period = run.t[1:] - run.t[:-1], run._manifest.problem.dt
+    if (late := gaps > 1.5 * period).any():
+        longest = f"the longest wait was {gaps.max():.3g} s, for step {steps[gaps.argmax() + 1]}"
+        rows.append(("late", f"{late.sum()} of the steps; {longest}"))
     refused = [call for call in run.calls if call.status != "ok"]
     for call in refused[:_MOST_LISTED]:
         rows.append(("refused", f"{call.name}, before step {call.step}"))

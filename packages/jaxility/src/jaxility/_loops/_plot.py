@@ -68,6 +68,7 @@ def plot(
     names = manifest.robot.state_names + manifest.robot.input_names
     names += problem.estimator.coordinates[first - count :] if problem.estimator else ()
     failed = [k for k, status in enumerate(statuses) if status != "ok"]
+    doubted = [k for k, estimate in enumerate(estimates) if estimate.status != "ok"]
     fell_back = np.array([reason not in (None, "accepted") for reason in reasons])
 
     for index, panel in enumerate(panels[:count]):
@@ -90,6 +91,7 @@ def plot(
             _draw_estimate(panel, time[:-1], means[:, j], deviations[:, j])
         place = panel.get_xaxis_transform()
         panel.plot(time[failed], np.zeros(len(failed)), "|", color=_FAILURE, transform=place)
+        panel.plot(time[doubted], np.ones(len(doubted)), "|", color=_ESTIMATE, transform=place)
         if fell_back.any():
             panel.stairs(fell_back, time, fill=True, color=_FALLBACK, transform=place, zorder=0)
         panel.set_ylabel(textwrap.fill(names[index], 16), parse_math=False)
@@ -103,10 +105,12 @@ def plot(
 
     keys: dict[str, Artist] = {
         "reference": Line2D([], [], color=_REFERENCE, linestyle="--"),
-        "bound": Line2D([], [], color=_BOUND, linestyle=":"),
+        "bound, as built": Line2D([], [], color=_BOUND, linestyle=":"),
     }
     if estimates:
         keys["estimate ± 2σ"] = Patch(facecolor=(_ESTIMATE, 0.2), edgecolor=_ESTIMATE)
+    if doubted:
+        keys["estimate not ok"] = Line2D([], [], color=_ESTIMATE, marker="|", linestyle="")
     if failed:
         keys["status not ok"] = Line2D([], [], color=_FAILURE, marker="|", linestyle="")
     if fell_back.any():

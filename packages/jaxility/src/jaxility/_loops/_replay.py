@@ -18,6 +18,7 @@ from jaxility._loops._rerun import Call, Rerun, Row
 from jaxility._pipeline import Artifact, Stored
 from jaxility.manifest import Manifest, TrustedKeys
 from jaxility.runtime import (
+    LONGEST_HEAD,
     About,
     Controller,
     Estimate,
@@ -34,7 +35,7 @@ class Replay:
     """The last steps of a run, with a row or an entry for each, and how they came out again."""
 
     step: NDArray[np.int64]
-    """Each one's number, from 0 at `NAME_init`."""
+    """Each one's number, from 0 at the first `NAME_init`."""
     t: Array
     """In seconds: as `NAME_set_time` told them, or else by the build's period."""
     x: Array
@@ -54,7 +55,7 @@ class Replay:
     estimates: tuple[Estimate, ...]
     """As the replay found them, if the build has an estimator."""
     calls: tuple[Call, ...]
-    """Every setter and reset, and every call that was refused."""
+    """Every setter, reset and init, and every call that was refused."""
     identical: bool
     """Whether the replay gave every input, estimate and status again, bit for bit."""
     difference: float
@@ -76,7 +77,7 @@ class Replay:
         return f"<Replay: {dict(collections.Counter(self.status))}, {verdict}>"
 
     def plan(self, k: int) -> Plan:
-        """What the step in row `k` predicted. As with `x[k]`, -1 is the last."""
+        """What the step in row `k` predicted: that of `x[k]`, whose number is `step[k]`."""
         count = len(self.step)
         if not (count and self._manifest.problem.controls):
             raise JaxilityError("there is no plan: the recording has no step of a controller")
@@ -91,6 +92,7 @@ class Replay:
         dt, stamps = self._manifest.problem.dt, np.array(self._nanoseconds)
         # A clock may be set back, and one from 1970 makes a poor axis.
         time = np.maximum.accumulate((stamps - stamps[0]) / 1e9) + self.step[0] * dt
+        diverging = f"; diverges at {self.divergence.partition(':')[0]}" if self.divergence else ""
         return plot(
             path,
             self._manifest,
@@ -99,7 +101,7 @@ class Replay:
             inputs=(self.u, self.u_ref),
             statuses=self.status,
             reasons=self.reason,
-            caption=f"steps {self.step[0]} to {self.step[-1]}, as recorded",
+            caption=f"steps {self.step[0]} to {self.step[-1]}, as recorded" + diverging,
             estimates=self.estimates,
             truth=None,
         )
@@ -171,7 +173,7 @@ def replay(
 def _gather(
     manifest: Manifest, controller: Callable[[], Controller], read: Recording, tolerance: float
 ) -> Replay:
-    problem, rerun = manifest.problem, Rerun(controller())
+    problem, rerun = manifest.problem, Rerun(controller(), tolerance)
     assert problem.recorder is not None
     for slot in read.slots:
         rerun.play(slot)
@@ -185,7 +187,7 @@ def _gather(
         name: np.reshape([getattr(row, name) for row in rows], (len(rows), size))
         for name, size in sizes.items()
     }
-    apart = (row for row in rows if row.difference > tolerance or row.outcome != row.replayed)
+    apart = (row for row in rows if row.diverges(tolerance))
     return Replay(
         step=np.array([row.step for row in rows], np.int64),
         t=np.array(times, float) / 1e9,
@@ -194,7 +196,7 @@ def _gather(
         reason=tuple(row.outcome.reason for row in rows),
         estimates=tuple(row.estimate for row in rows if row.estimate),
         calls=tuple(call for call in rerun.calls if not rows or call.step >= rows[0].step),
-        identical=all(row.difference == 0 and row.outcome == row.replayed for row in rows),
+        identical=bool(rows) and not any(row.diverges(0) for row in rows),
         difference=max((row.difference for row in rows), default=0.0),
         tolerance=tolerance,
         divergence=next((row.describe() for row in apart), None),
@@ -216,7 +218,7 @@ def _read(recording: object) -> tuple[bytes, str]:
         )
     path = as_path("the recording", recording)
     with reporting(f"read the recording {path}"), path.open("rb") as file:
-        start = file.read(4096)
+        start = file.read(LONGEST_HEAD + 4096)
         end = read_about(start, str(path))[2]  # refuses any other file before it is all read
         return start + file.read(min(end, MOST_RECORDING_BYTES)), str(path)
 

@@ -30,7 +30,7 @@ class Call(NamedTuple):
     arguments: tuple[int | Array | None, ...]
     """Those after the workspace."""
     status: str
-    """"bad_argument" if it was refused, and so changed nothing."""
+    """Other than "ok" if it was refused, and so changed nothing."""
 
 
 class Outcome(NamedTuple):
@@ -56,6 +56,9 @@ class Row(NamedTuple):
     replayed: Outcome
     difference: float
 
+    def diverges(self, tolerance: float) -> bool:
+        return self.difference > tolerance or self.outcome != self.replayed
+
     def describe(self) -> str:
         return (
             f"step {self.step}: the machine's result ({self.outcome}) and the replay's "
@@ -71,23 +74,26 @@ class _Observed(NamedTuple):
 
 
 class Rerun:
-    def __init__(self, controller: Controller) -> None:
+    def __init__(self, controller: Controller, tolerance: float) -> None:
         self.rows, self.calls = list[Row](), list[Call]()
         self._controller, self._player = controller, Player(controller)
         self._problem = problem = controller.manifest.problem
         self._gaps, self._told_input = InputGaps(problem), np.full(problem.nu, np.nan)
-        self._step = 0
+        self._step, self._tolerance, self._diverged = 0, tolerance, False
         self._stamp: int | None = None
         self._observed: _Observed | None = None
 
     def play(self, slot: Slot) -> None:
         if slot.first_step != self._step:
             self._step, self._stamp, self._observed = slot.first_step, None, None
-        self._player.start(slot)
+        # To take every checkpoint would hide a stray write that came just before one.
+        if self._diverged or not slot.follows_on:
+            self._player.start(slot)
+            self._diverged = False
         for entry in slot.entries:
             if entry.kind == TIME:
                 self._stamp = int.from_bytes(entry.content, "little", signed=True)
-            elif STATUSES[entry.status] == "bad_argument" or entry.kind not in (STEP, OBSERVE):
+            elif entry.refused or entry.kind not in (STEP, OBSERVE):
                 self._call(entry)
             elif entry.kind == OBSERVE:
                 self._observe(entry)
@@ -111,8 +117,8 @@ class Rerun:
     def _call(self, entry: Entry) -> None:
         self._player.play(entry)
         name, status = NAMES[entry.kind], STATUSES[entry.status]
-        refused = status == "bad_argument" and not name.startswith("get_")
-        if name.startswith(("set_", "reset")) or refused:
+        refused = entry.refused and not name.startswith("get_")
+        if name.startswith(("set_", "reset", "init")) or refused:
             given = tuple(each for each in self._arguments(entry) if not isinstance(each, Room))
             given = given[:1] if entry.kind in (STEP, OBSERVE) else given
             self.calls.append(Call(self._step, name, given, status))
@@ -148,4 +154,5 @@ class Rerun:
         assert x is not None
         given = self._step, self._stamp, x, u, *self._player.references(), y, estimate
         self.rows.append(Row(*given, outcome, replayed, difference))
+        self._diverged |= self.rows[-1].diverges(self._tolerance)
         self._step, self._stamp, self._observed = self._step + 1, None, None

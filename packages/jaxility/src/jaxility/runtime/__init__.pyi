@@ -12,6 +12,7 @@ from ._plan import Plan as Plan
 from ._player import Player as Player, follow as follow
 from ._probe import Probe as Probe
 from ._recording import (
+    LONGEST_HEAD as LONGEST_HEAD,
     About as About,
     Entry as Entry,
     Recording as Recording,

@@ -36,7 +36,7 @@ class Estimate:
     params: dict[str, Array]
     """The estimated parameters by name, with any "disturbance"."""
     status: str
-    """One of "ok"; "max_iterations", if MHE did not settle; "outlier", if an entry was left out;
+    """One of "ok"; "max_iterations", if it did not settle; "outlier", if an entry was left out;
     "recovering", while a lasting change is followed; or "diverged", if it is not to be used."""
     innovation: Array
     """How far each entry of the measurement lay from its prediction, in standard deviations.
@@ -87,6 +87,7 @@ class Estimating:
 
     def measurement(self, y: object, u: object) -> tuple[bytes, list[Call]]:
         """And the call that tells of `u`, if that is given."""
+        y = y.astype(float).filled(np.nan) if isinstance(y, np.ma.MaskedArray) else y
         measured = checks.borrowed_vector("y", y, self._ny, finite=False)
         calls: list[Call] = []
         if u is not None:

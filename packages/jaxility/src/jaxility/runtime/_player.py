@@ -8,11 +8,9 @@ from numpy.typing import NDArray
 from jaxility._base import Array
 from jaxility._codegen import NAMES, OBSERVE, STEP, TIME
 from jaxility.runtime._controller import Controller, Step
-from jaxility.runtime._library import REASONS, STATUSES
+from jaxility.runtime._library import REASONS
 from jaxility.runtime._plan import Plan
 from jaxility.runtime._recording import Entry, Room, Slot
-
-_BAD_ARGUMENT = STATUSES.index("bad_argument")
 
 
 class Player:
@@ -26,7 +24,7 @@ class Player:
 
     def play(self, entry: Entry) -> Step | None:
         """Make the call again, unless it was refused and so did nothing. A step has a result."""
-        if entry.kind == TIME or entry.status >= _BAD_ARGUMENT:
+        if entry.kind == TIME or entry.refused:
             return None
         given: list[Any] = entry.arguments(self._problem.precision)
         if entry.kind == STEP:

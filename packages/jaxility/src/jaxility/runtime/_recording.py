@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from jaxility._base import JaxilityError
 from jaxility._codegen import ABOUT, CHECKPOINT, NAMES
+from jaxility.runtime._library import STATUSES
 
 FORMAT_VERSION = 1
+LONGEST_HEAD = 2**16
 _MARK = b"\x89JXR\r\n\x1a\n"
 _HEAD, _ABOUT = struct.Struct("<HHI"), struct.Struct("<3I64s64s64s")
 _NOTHING, _NUMBER, _VALUES, _ROOM = range(4)
@@ -27,6 +29,10 @@ class Entry(NamedTuple):
     kind: int
     status: int
     content: memoryview
+
+    @property
+    def refused(self) -> bool:
+        return self.status >= STATUSES.index("bad_argument")
 
     def arguments(self, precision: str) -> list[int | NDArray[Any] | Room | None]:
         found, at = list[int | NDArray[Any] | Room | None](), 0
@@ -46,6 +52,8 @@ class Entry(NamedTuple):
 
 class Slot(NamedTuple):
     first_step: int
+    follows_on: bool
+    """Whether the slot before it has every call that led here."""
     checkpoint: bytes
     entries: list[Entry]
 
@@ -71,14 +79,15 @@ class Recording:
 
 def read_about(data: bytes, what: str) -> tuple[About, int, int]:
     """With where the slots start, and where they should end."""
-    if data[: len(_MARK)] != _MARK[: len(data)]:
+    mark = data.find(_MARK, 0, LONGEST_HEAD)  # a capture of a serial line may start with text
+    if mark < 0 and not _MARK.startswith(data):
         raise JaxilityError(
             f"{what} was changed as if it were text. Copy it from the machine again, as binary."
-            if b"JXR" in data[:16].replace(b"\0", b"")
+            if b"JXR" in data[:LONGEST_HEAD].replace(b"\0", b"")
             else f"{what} is not a recording: those come from NAME_get_recording or the runner"
         )
-    start = len(_MARK) + 4
-    version = int.from_bytes(data[len(_MARK) : start], "little")
+    start = mark + len(_MARK) + 4
+    version = int.from_bytes(data[start - 4 : start], "little")
     if len(data) >= start and version != FORMAT_VERSION:
         raise JaxilityError(
             f"{what} has format version {version}, and this jaxility reads {FORMAT_VERSION}. "
@@ -96,14 +105,14 @@ def read_about(data: bytes, what: str) -> tuple[About, int, int]:
 def read_recording(data: bytes, checkpoint_size: int, what: str) -> Recording:
     """Every entry that is whole, and that a whole checkpoint leads to."""
     about, at, end = read_about(data, what)
-    opening = _HEAD.pack(CHECKPOINT, 0, 2 + checkpoint_size // 4)
+    opening = _HEAD.pack(CHECKPOINT, 0, 3 + checkpoint_size // 4)
     slots, missing = list[Slot](), end - at
     while (at := data.find(opening, at, end)) >= 0:
         start = at
         for entry in _entries_from(data, at, end):
             if entry.kind == CHECKPOINT:
-                step = int.from_bytes(entry.content[:8], "little")
-                slots.append(Slot(step, bytes(entry.content[8:]), []))
+                step, unnoted = struct.unpack_from("<QI", entry.content)
+                slots.append(Slot(step, at > start and not unnoted, bytes(entry.content[12:]), []))
             else:
                 slots[-1].entries.append(entry)
             at += _length(entry)

@@ -23,6 +23,7 @@ from jaxility.templates._tracking import tracking
 ALONE = "Estimator"
 MAX_MEASURED = MAX_ESTIMATED = 200
 _WINDOW, _ITERATIONS, _TOLERANCE, _SHORTEST_TIMEOUT = 10, 20, 0.01, 100
+_DOUBT, _LEAST_SHARE = 0.3, 0.05
 
 
 def without_controller(robot: Robot, /, **options: Any) -> Problem:
@@ -61,7 +62,11 @@ def with_estimation(robot: Robot, problem: Problem, estimator: object) -> Proble
     motion, sensor = _lower(problem, measure, estimated, known)
 
     start = np.append(_first_state(problem, given, coordinates), checks.flatten(values))
-    lower_bounds, upper_bounds = _bounds(robot, given, values, coordinates)
+    signs = _keeping_signs(problem, whole, values, start[: problem.nx])
+    lower_bounds, upper_bounds = _bounds(robot, given, signs, values, coordinates)
+    covariance = (
+        _first_doubt(problem, given, values) if given.covariance is None else given.covariance
+    )
     for name in set(given.unseen) - set(coordinates.names):
         raise unknown("state in unseen", name, coordinates.names)
     timeout = given.timeout or max(_SHORTEST_TIMEOUT, math.ceil(1 / problem.grid.dt))
@@ -77,7 +82,7 @@ def with_estimation(robot: Robot, problem: Problem, estimator: object) -> Proble
         undisturbed=undisturbed,
         has_disturbance=given.disturbance is not None,
         start=start,
-        covariance=checks.covariance("covariance", given.covariance, sizes, definite=True),
+        covariance=checks.covariance("covariance", covariance, sizes, definite=True),
         noise=checks.weight("noise", given.noise, ny, definite=True),
         process_noise=checks.covariance("process_noise", given.process_noise, sizes),
         lower=lower_bounds,
@@ -218,13 +223,58 @@ def _with_unit_attitudes(x: Array, coordinates: Coordinates) -> Array:
     return x
 
 
+def _first_doubt(problem: Problem, given: Estimator, values: Mapping[str, Array]) -> dict[str, Any]:
+    """A parameter may be in any unit, and its process noise is too small to make up for a guess."""
+    deviations = {n: np.where(v == 0, 1, _DOUBT * np.abs(v)).ravel() for n, v in values.items()}
+    if given.disturbance:
+        quarter = (problem.u_max - problem.u_min) / 4
+        deviations[DISTURBANCE] = np.where(np.isfinite(quarter) & (quarter > 0), quarter, 1)
+    return {"x": 1} | {name: deviation**2 for name, deviation in deviations.items()}
+
+
+def _keeping_signs(
+    problem: Problem, measure: Lowered, values: Mapping[str, Array], x: Array
+) -> dict[str, tuple[Array, Array]]:
+    """Bounds for each entry at whose zero the model is singular, as it is at a mass of zero. An
+    estimate that jumped across would never find its way back, and would reverse the input."""
+    built, dynamics, rng = (
+        checks.flatten(problem.parameters),
+        problem.dynamics,
+        np.random.default_rng(0),
+    )
+    places = checks.unflatten(np.arange(len(built)), problem.parameters)
+    first = np.resize(x, dynamics.function.numel_in(0)) + 0.01 * rng.uniform(
+        size=dynamics.function.numel_in(0)
+    )
+    u = problem.u_ref + 0.01 * rng.uniform(size=problem.nu)
+
+    def is_regular(p: Array) -> bool:
+        moves = dynamics.function(first, u, p[: dynamics.function.numel_in(2)])
+        return bool(moves.is_regular() and measure.function(first[: len(x)], p).is_regular())
+
+    bounds, usable = {}, is_regular(built)
+    for name, value in values.items():
+        zeroed = (np.where(np.arange(len(built)) == at, 0, built) for at in places[name].flat)
+        singular = np.array([usable and not is_regular(p) for p in zeroed])
+        least = _LEAST_SHARE * value.ravel()
+        bounds[name] = (
+            np.where(singular & (least > 0), least, -np.inf),
+            np.where(singular & (least < 0), least, np.inf),
+        )
+    return bounds
+
+
 def _bounds(
-    robot: Robot, given: Estimator, values: Mapping[str, Array], coordinates: Coordinates
+    robot: Robot,
+    given: Estimator,
+    signs: Mapping[str, tuple[Array, Array]],
+    values: Mapping[str, Array],
+    coordinates: Coordinates,
 ) -> tuple[Array, Array]:
     """A soft limit, like a controller's bound, is a wish: the machine may well be beyond it."""
     firm = given.method == "MHE" and not robot.soft_limits
     pairs: dict[str, Any] = {"x": (robot.x_min, robot.x_max) if firm else (None, None)}
-    pairs |= dict.fromkeys(values, (None, None))
+    pairs |= signs
     for name, pair in (given.bounds or {}).items():
         if name not in pairs:
             raise unknown("name in bounds", name, pairs)

@@ -35,8 +35,10 @@ class Estimator:
     """The covariance that one sample adds to the estimate's error. It may be singular."""
     x0: ArrayLike | None = None
     """The estimate before the first measurement. By default it is the build's `x_ref`."""
-    covariance: Covariance = 1
-    """The covariance of that first estimate. It must be positive definite."""
+    covariance: Covariance | None = None
+    """The covariance of that first estimate. It must be positive definite. By default a standard
+    deviation is 1 for a state, 30% of a parameter's built value or else 1, and a quarter of an
+    input's range or else 1 for its disturbance."""
     method: str = "EKF"
     """Either "EKF" or "MHE"."""
     horizon: int | None = None
@@ -47,7 +49,8 @@ class Estimator:
     """With "input", a parameter named `disturbance` is added to the input and estimated."""
     bounds: Mapping[str, tuple[ArrayLike | None, ArrayLike | None]] | None = None
     """Maps "x" and estimated parameters' names to `(lower, upper)`. For MHE, "x" has the robot's
-    hard limits by default. The filter only clips its estimate to them."""
+    hard limits by default. A parameter that the model divides by keeps its sign, and at least a
+    twentieth of its built size. The filter only clips its estimate to them."""
     gate: float = 5
     """An entry more than this many standard deviations from its prediction is an outlier, and is
     left out. An infinite gate takes every finite entry."""

@@ -5,11 +5,12 @@
  * to its start. */
 enum {
     CTL_ESTIMATE_OK = 0,
-    /* The window was not fitted within its iterations. The estimate is the best so far. */
+    /* The fit did not settle within its iterations. The estimate is the best so far. */
     CTL_ESTIMATE_MAX_ITERATIONS = 1,
-    /* An entry of the measurement was left out. */
+    /* An entry was left out when it was last measured. */
     CTL_ESTIMATE_OUTLIER = 2,
-    /* An entry has gone on disagreeing, so the covariance was widened and the entry taken. */
+    /* An entry has gone on disagreeing, so the covariance was widened and the entry taken. This
+     * lasts until the entry agrees. */
     CTL_ESTIMATE_RECOVERING = 3,
     /* The estimate is not to be used: it was lost and has started again, or nothing has been
      * measured for too long. A step from it has the status CTL_INVALID_STATE. */

@@ -182,6 +182,7 @@ void serve(void) {
             answer(&r, PROTOCOL_VERSION, (uint64_t)ctl_abi_version(), 0, hash, strlen(hash));
         } else if (kind == INIT) {
             ctl_destroy(&workspace);
+            memset(&workspace, 0, sizeof workspace); /* which forgets any recording */
             answer_status(&r, ctl_init(&workspace));
         } else if (kind == PARAMETERS && holds(&r, CTL_NP)) {
             answer_status(&r, ctl_set_parameters(&workspace, stage, values));

@@ -278,6 +278,8 @@ class ctl_controller {
 
     template <int size, class Result = Status, class V, class Call>
     static Result fetch(V &vector, Call call) {
+        static_assert(!std::is_integral_v<std::decay_t<decltype(at(vector, 0))>>,
+                      "a vector of whole numbers would truncate the result");
         Real own[std::size_t{size}];
         const int status = has_size(vector, size) ? call(own) : CTL_BAD_ARGUMENT;
         for (int i = 0; status < CTL_BAD_ARGUMENT && i < size; ++i) {

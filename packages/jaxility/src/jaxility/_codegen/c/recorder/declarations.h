@@ -1,7 +1,8 @@
 /* The flight recorder ------------------------------------------------------------------------- */
 
 /* The workspace keeps the last CTL_RECORDER steps, with every call that led to them, for
- * `jaxility replay`. ctl_reset keeps them, and ctl_init forgets them. */
+ * `jaxility replay`. They outlast ctl_reset, ctl_destroy and ctl_init, and even a restart if the
+ * memory does. To forget them, zero the workspace before ctl_init. */
 
 /* Copy up to `room` bytes of the recording, from `offset` on, and say in `size` how many that was.
  * CTL_RECORDING_SIZE is room for all. In parts, go on until one is empty, and make no other call in

@@ -11,14 +11,16 @@
 typedef char
     the_recorder_fits[CTL_RECORDER_OFFSET + sizeof(recorder) <= CTL_WORKSPACE_SIZE ? 1 : -1];
 
-#ifdef CTL_ESTIMATOR_ALONE
-#define IS_INITIALISED(workspace) ctl_is_initialised(workspace)
-#else
-#define IS_INITIALISED(workspace) front_of(workspace)
-#endif
+static recorder *place_in(const ctl_workspace *workspace) {
+    const bool aligned = workspace && (uintptr_t)workspace % CTL_WORKSPACE_ALIGNMENT == 0;
+    return aligned ? (recorder *)((char *)workspace + CTL_RECORDER_OFFSET) : NULL;
+}
 
+/* NULL unless this build has started one there, whose counts are still within bounds. */
 static recorder *recorder_of(const ctl_workspace *workspace) {
-    return IS_INITIALISED(workspace) ? (recorder *)((char *)workspace + CTL_RECORDER_OFFSET) : NULL;
+    recorder *r = place_in(workspace);
+    const bool sound = r && r->magic == RECORDER_MAGIC && r->newest < SLOTS;
+    return sound && r->slots[r->newest].used <= SLOT_WORDS ? r : NULL;
 }
 
 /* Fletcher's two sums. Each word gets an odd weight, so that a change to any one always shows. */
@@ -88,11 +90,13 @@ static entry next_entry(recorder *r) {
 
 /* A slot that has no step is used again, so that no number of other calls pushes the steps out. */
 static void open_slot(ctl_workspace *workspace, recorder *r) {
-    r->newest = (r->newest + (r->slots[r->newest].steps > 0)) % SLOTS;
+    const uint32_t moves = r->slots[r->newest].steps > 0, unnoted = r->full || !moves;
+    r->newest = (r->newest + moves) % SLOTS;
     r->slots[r->newest].used = r->slots[r->newest].steps = 0;
     r->full = false;
     entry e = next_entry(r);
     put(&e, &r->steps, sizeof r->steps);
+    put(&e, &unnoted, sizeof unnoted);
     put(&e, workspace, CTL_RECORDER_OFFSET);
     ctl_end_entry(&e, CHECKPOINT, CTL_OK);
 }
@@ -105,7 +109,18 @@ entry ctl_begin_entry(ctl_workspace *workspace) {
     return next_entry(r);
 }
 
-/* The same for the calls that make a sample, which must all be kept. */
+/* At the end of ctl_init. */
+void ctl_start_recorder(ctl_workspace *workspace) {
+    if (recorder_of(workspace)) {
+        entry e = ctl_begin_entry(workspace);
+        ctl_end_entry(&e, INIT, CTL_OK);
+    } else {
+        memset(place_in(workspace), 0, sizeof(recorder));
+        place_in(workspace)->magic = RECORDER_MAGIC;
+    }
+}
+
+/* For the calls that make a sample, which must all be kept. */
 static entry begin_sample(ctl_workspace *workspace) {
     recorder *r = recorder_of(workspace);
     const slot *s = r ? &r->slots[r->newest] : NULL;
@@ -190,6 +205,10 @@ static void pass(window *w, const void *bytes, size_t size) {
     w->skipped -= skipped, w->copied += copied;
 }
 
+static uint32_t words_in(const slot *s) {
+    return s->used <= SLOT_WORDS ? s->used : 0;
+}
+
 int ctl_get_recording(const ctl_workspace *workspace, size_t offset, void *bytes, size_t room,
                       size_t *size) {
     const recorder *r = recorder_of(workspace);
@@ -205,7 +224,7 @@ int ctl_get_recording(const ctl_workspace *workspace, size_t offset, void *bytes
     memcpy(about.code, "@code@", sizeof about.code);
     memcpy(about.sources, ctl_source_hash(), *ctl_source_hash() ? sizeof about.sources : 0);
     for (uint32_t n = 0; n < SLOTS; ++n) {
-        about.words_that_follow += r->slots[n].used;
+        about.words_that_follow += words_in(&r->slots[n]);
     }
     uint32_t first[1 + HEAD + sizeof about / sizeof(uint32_t) + 1] = {FORMAT_VERSION};
     memcpy(&first[1 + HEAD], &about, sizeof about);
@@ -216,7 +235,7 @@ int ctl_get_recording(const ctl_workspace *workspace, size_t offset, void *bytes
     pass(&w, first, sizeof first);
     for (uint32_t n = 1; n <= SLOTS; ++n) {
         const slot *s = &r->slots[(r->newest + n) % SLOTS];
-        pass(&w, s->words, s->used * sizeof(uint32_t));
+        pass(&w, s->words, words_in(s) * sizeof(uint32_t));
     }
     *size = w.copied;
     return CTL_OK;

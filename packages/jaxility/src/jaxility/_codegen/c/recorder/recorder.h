@@ -1,6 +1,7 @@
 /* The flight recorder. It lies last in the workspace, and is a ring of slots. Each slot starts with
- * a checkpoint, which is a copy of the rest of the workspace, and goes on with an entry for each
- * call. An entry is in 32-bit words:
+ * a checkpoint, and goes on with an entry for each call. A checkpoint is the next step's number,
+ * whether any call before it went unnoted, and a copy of the rest of the workspace. An entry is in
+ * 32-bit words:
  *
  *     kind + (status << 16) | length of the arguments | arguments | checksum
  *
@@ -17,7 +18,7 @@
 
 /* @sizes@ */
 
-enum { ABOUT, CHECKPOINT, TIME, PREPARE, STEP, OBSERVE };
+enum { ABOUT, CHECKPOINT, TIME, INIT, PREPARE, STEP, OBSERVE };
 enum { NOTHING, NUMBER, VALUES_GIVEN, ROOM_GIVEN };
 
 typedef struct {
@@ -25,9 +26,9 @@ typedef struct {
     uint32_t words[SLOT_WORDS];
 } slot;
 
-/* It starts as zeros. */
+/* It has a life of its own, so that no fault or recovery of the controller's takes it along. */
 typedef struct {
-    uint64_t steps;
+    uint64_t magic, steps;
     uint32_t newest;
     uint32_t full; /* since a call found no room. The next checkpoint has what it did. */
     slot slots[SLOTS];

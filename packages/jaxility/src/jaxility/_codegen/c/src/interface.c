@@ -1,11 +1,19 @@
 /* The life cycle, the control step and its results. */
 #include "front.h"
 
+#ifdef CTL_RECORDER
+#define OWN_SIZE CTL_RECORDER_OFFSET
+void ctl_start_recorder(ctl_workspace *workspace);
+#else
+#define OWN_SIZE sizeof(ctl_workspace)
+#define ctl_start_recorder(workspace) ((void)0)
+#endif
+
 int ctl_init(ctl_workspace *workspace) {
     if (!workspace || (uintptr_t)workspace % CTL_WORKSPACE_ALIGNMENT != 0) {
         return CTL_BAD_ARGUMENT;
     }
-    front *f = memset(workspace, 0, sizeof *workspace);
+    front *f = memset(workspace, 0, OWN_SIZE);
     if (!ctl_solver_init(workspace)) {
         return CTL_NOT_INITIALISED;
     }
@@ -15,7 +23,9 @@ int ctl_init(ctl_workspace *workspace) {
         ctl_destroy(workspace);
         return CTL_BAD_ARGUMENT;
     }
-    return ctl_reset(workspace);
+    ctl_reset(workspace);
+    ctl_start_recorder(workspace);
+    return CTL_OK;
 }
 
 int ctl_reset(ctl_workspace *workspace) {

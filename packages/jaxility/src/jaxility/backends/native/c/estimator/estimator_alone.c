@@ -6,6 +6,14 @@
 
 #define MAGIC 0x4a617845u
 
+#ifdef CTL_RECORDER
+#define OWN_SIZE CTL_RECORDER_OFFSET
+void ctl_start_recorder(ctl_workspace *workspace);
+#else
+#define OWN_SIZE sizeof(ctl_workspace)
+#define ctl_start_recorder(workspace) ((void)0)
+#endif
+
 static bool is_aligned(const ctl_workspace *workspace) {
     return workspace && (uintptr_t)workspace % CTL_WORKSPACE_ALIGNMENT == 0;
 }
@@ -22,10 +30,12 @@ int ctl_init(ctl_workspace *workspace) {
     if (!is_aligned(workspace)) {
         return CTL_BAD_ARGUMENT;
     }
-    life *own = memset(workspace, 0, sizeof *workspace);
+    life *own = memset(workspace, 0, OWN_SIZE);
     own->magic = MAGIC;
     ctl_start_estimator(workspace);
-    return ctl_reset(workspace);
+    ctl_reset(workspace);
+    ctl_start_recorder(workspace);
+    return CTL_OK;
 }
 
 int ctl_reset(ctl_workspace *workspace) {

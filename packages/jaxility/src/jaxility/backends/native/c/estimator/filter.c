@@ -1,6 +1,10 @@
 /* One sample of the filter: predict, gate, correct. */
 #include "filter.h"
 
+/* In standard deviations of its noise, how far a sensor may be from its linearisation. */
+#define BENT 5
+#define MOST_PASSES 12
+
 typedef char
     the_filter_fits_its_place[sizeof(filter) <= CTL_MODEL_OFFSET - CTL_FILTER_OFFSET ? 1 : -1];
 
@@ -113,7 +117,14 @@ static bool is_finite(const belief *b) {
 
 /* Nothing of the estimate is worth keeping. */
 static void give_up(filter *f) {
+    bool suspect[CTL_NY];
+    for (int i = 0; i < CTL_NY; ++i) {
+        suspect[i] = f->sensors[i].owed > 0;
+    }
     ctl_restart_filter(f);
+    for (int i = 0; i < CTL_NY; ++i) {
+        f->sensors[i].owed = suspect[i] ? PATIENCE + 1 : 0;
+    }
     f->doubt = PATIENCE + 2;
 }
 
@@ -133,10 +144,22 @@ static void compare(ctl_workspace *workspace, filter *f, const real *y) {
     ctl_find_residuals(y, f->readings);
 }
 
+/* Unless its length is only noise. A sensor with no lock may send zeros, which are no attitude, and
+ * are left out as an infinity is. */
+static void normalise(real *q, real precision) {
+    const real length = LIBM(sqrt)(q[0] * q[0] + q[1] * q[1] + q[2] * q[2] + q[3] * q[3]);
+    for (int i = 0; absolute(length - 1) * precision > BENT && i < 4; ++i) {
+        q[i] = length > (real)0.5 && isfinite(length) ? q[i] / length : (real)INFINITY;
+    }
+}
+
 /* Leaves in `taken` the entries of y that pass, and their residuals in the first reading. */
 static verdict screen(ctl_workspace *workspace, filter *f, const real *y, real *taken) {
     for (int i = 0; i < CTL_NY; ++i) {
         taken[i] = y ? y[i] : (real)NAN;
+    }
+    for (const int *at = measured_quaternions; *at >= 0; ++at) {
+        normalise(&taken[*at], f->precision[*at]);
     }
     compare(workspace, f, taken);
     const verdict v = ctl_gate(f, taken, f->readings);
@@ -146,11 +169,11 @@ static verdict screen(ctl_workspace *workspace, filter *f, const real *y, real *
     return v;
 }
 
-/* An entry at a time, which for independent noises comes to the same as all at once. */
-static void correct(filter *f, const real *y) {
-    reading *r = f->readings;
-    real change[ROW] = {0}, seen[ROW];
-    ctl_whiten(f, y, r);
+/* An entry at a time, which for independent noises comes to the same as all at once. `change`
+ * starts as the way from where the reading was taken to the prior. */
+static void take_reading(filter *f, const real *y, real *change) {
+    const reading *r = f->readings;
+    real seen[ROW];
     DO_NOT_UNROLL
     for (int i = 0; i < CTL_NY; ++i) {
         if (!isnan(y[i])) {
@@ -160,8 +183,51 @@ static void correct(filter *f, const real *y) {
             take_in(f->now.U, seen, 1 / weight, residual, change);
         }
     }
-    ctl_move_by(f->now.z, change);
-    keep_within_bounds(f->now.z);
+}
+
+/* The extended filter's correction. If the sensors then disagree with their linearisation, as after
+ * a first fix far from the guess, it is made again from there: the iterated filter of Jazwinski.
+ * False if that has not settled. */
+static bool correct(ctl_workspace *workspace, filter *f, const real *y) {
+    reading *r = f->readings;
+    real to_prior[ROW] = {0}, furthest = 0;
+    ctl_whiten(f, y, r);
+    for (int i = 0; i < CTL_NY; ++i) {
+        furthest = at_least(absolute(r->y[i]), furthest);
+    }
+    if (furthest > BENT) {
+        memcpy(f->scratch, f->now.U, sizeof f->scratch);
+    }
+    for (int pass = 1;; ++pass) {
+        real change[ROW], expected[CTL_NY], missed = 0;
+        memcpy(change, to_prior, sizeof change);
+        take_reading(f, y, change);
+        for (int c = 0; BOUNDED && c < CTL_NE; ++c) {
+            const real *low = ctl_filter_defaults.lower, *high = ctl_filter_defaults.upper;
+            const real value = f->now.z[coordinates[c].value];
+            change[c] = clip(change[c], low[c] - value, high[c] - value);
+        }
+        ctl_move_by(f->now.z, change);
+        keep_within_bounds(f->now.z);
+        if (!(furthest > BENT)) {
+            return true;
+        }
+        for (int i = 0; i < CTL_NY; ++i) {
+            expected[i] = r->y[i] - block_dot(r->H[i], change, ROW);
+        }
+        compare(workspace, f, y);
+        ctl_whiten(f, y, r);
+        for (int i = 0; i < CTL_NY; ++i) {
+            const real rounding = isnan(y[i]) ? 0 : ROUND_OFF * absolute(y[i]) * f->precision[i];
+            missed = at_least(absolute(r->y[i] - expected[i]) - rounding, missed);
+        }
+        const bool settled = missed <= (pass == 1 ? BENT : (real)0.5);
+        if (settled || pass == MOST_PASSES || !are_finite(r->y, CTL_NY)) {
+            return settled;
+        }
+        axpy(to_prior, -1, change, ROW);
+        memcpy(f->now.U, f->scratch, sizeof f->scratch);
+    }
 }
 
 void ctl_filter_sample(ctl_workspace *workspace, const real *y) {
@@ -182,11 +248,10 @@ void ctl_filter_sample(ctl_workspace *workspace, const real *y) {
         ctl_clear_window(f);
     }
     ctl_extend_window(f, taken);
-    correct(f, taken);
-    bool fitted = true;
+    bool fitted = correct(workspace, f, taken);
     f->iterations = 0;
     if (is_finite(&f->now)) {
-        fitted = ctl_fit_window(workspace);
+        fitted = WINDOW ? ctl_fit_window(workspace) : fitted;
     } else {
         give_up(f);
     }
@@ -197,13 +262,14 @@ void ctl_filter_sample(ctl_workspace *workspace, const real *y) {
     } else if (f->doubt > 0 && v.widened) {
         f->doubt = PATIENCE + 1;
     } else if (f->doubt > 0) {
-        f->doubt -= v.measured && !v.forced;
+        /* A quick sensor's samples do not speak for a slow one. */
+        f->doubt -= v.measured && !v.forced && (f->doubt > 1 || !v.unsettled);
     }
-    f->status = f->doubt > 0            ? CTL_ESTIMATE_DIVERGED
-                : v.widened || v.forced ? CTL_ESTIMATE_RECOVERING
-                : v.gated               ? CTL_ESTIMATE_OUTLIER
-                : !fitted               ? CTL_ESTIMATE_MAX_ITERATIONS
-                                        : CTL_ESTIMATE_OK;
+    f->status = f->doubt > 0  ? CTL_ESTIMATE_DIVERGED
+                : v.unsettled ? CTL_ESTIMATE_RECOVERING
+                : v.gated     ? CTL_ESTIMATE_OUTLIER
+                : !fitted     ? CTL_ESTIMATE_MAX_ITERATIONS
+                              : CTL_ESTIMATE_OK;
     memcpy(f->moving_with, f->known, sizeof f->known);
     f->started = true;
     f->taken = false;

@@ -32,8 +32,9 @@ typedef struct {
 typedef struct {
     real innovation; /* in standard deviations */
     int strikes, unrest;
+    int owed;     /* the times that it must yet agree, for those that it forced the estimate */
     bool trusted; /* whether it has ever agreed; until then, the start is but a guess */
-    bool outlier;
+    bool outlier, last_was_outlier; /* in this sample, and when it was last measured */
 } sensor;
 
 typedef struct {
@@ -80,6 +81,7 @@ typedef struct {
     bool measured; /* whether any entry is left to take */
     bool forced;   /* whether one is taken as it is, from beyond the gate */
     bool gated, widened, lost;
+    bool unsettled; /* whether any has yet to agree again. As `gated`, it outlasts a sample */
 } verdict;
 verdict ctl_gate(filter *f, real *y, const reading *r);
 

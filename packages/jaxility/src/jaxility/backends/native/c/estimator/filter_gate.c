@@ -78,20 +78,27 @@ verdict ctl_gate(filter *f, real *y, const reading *r) {
             s->trusted = true;
             s->strikes -= s->strikes > 0;
             s->unrest -= s->unrest > 0;
+            s->owed -= s->owed > 0;
         } else if (moderate && f->wary > WARY_SAMPLES - SETTLING_SAMPLES) {
             v.forced = true;
+            s->owed += s->owed <= PATIENCE;
             ++s->unrest;
         } else if (!moderate && s->trusted && s->strikes < PATIENCE) {
             s->outlier = true;
             ++s->strikes;
         } else {
             v.widened = lasting[i] = true;
+            s->owed = f->doubt > 0 ? PATIENCE + 1 : s->owed + (s->owed <= PATIENCE);
             s->unrest += UNREST;
         }
         y[i] = s->outlier ? (real)NAN : y[i];
-        v.gated |= s->outlier;
+        s->last_was_outlier = s->outlier;
         v.measured |= !s->outlier;
         v.lost |= s->unrest > MOST_UNREST;
+    }
+    for (int i = 0; i < CTL_NY; ++i) {
+        v.gated |= f->sensors[i].last_was_outlier;
+        v.unsettled |= f->sensors[i].owed > 0;
     }
     if (v.widened) {
         widen(f, r, lasting);
