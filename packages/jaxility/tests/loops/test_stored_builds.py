@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import pickle
 import shutil
 
 import jax.numpy as jnp
@@ -44,6 +45,14 @@ def assert_alike(artifact, scenario, tolerance=1e-8, **given):
 
 def test_a_zoo_robot_needs_no_scenario(built):
     assert assert_alike(built(), None).ok
+
+
+def test_a_run_can_be_pickled(built, tmp_path):
+    for build in (built(PENDULUM, template="LQR"), built(PENDULUM, template="LQR").path):
+        run = jaxility.simulate(build, Scenario([0.1, 0], 5))
+        kept = pickle.loads(pickle.dumps(run))
+        np.testing.assert_array_equal(kept.x, run.x)
+        assert kept.plot(tmp_path / "run.png").exists()
 
 
 @pytest.mark.parametrize("template", ["TrackingMPC", "LQR"])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import jaxility
-from jaxility import CentroidalRobot, JaxilityError, Robot, Scenario
+from jaxility import CentroidalRobot, JaxilityError, Robot
 
 
 @pytest.mark.slow

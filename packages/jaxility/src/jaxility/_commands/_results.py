@@ -44,7 +44,7 @@ def outcome(run: Simulation) -> str:
 
 
 def loop_rows(run: Simulation) -> list[tuple[str, str]]:
-    foreign = why_not_here(run._subject.manifest.target.profile)
+    foreign = why_not_here(run._manifest.target.profile)
     return [
         ("loop", outcome(run) + (", in a host build of the same sources" if foreign else "")),
         *path_rows(count_reasons(run)),

@@ -18,7 +18,7 @@ from jaxility._loops._score import score
 from jaxility._loops._sensing import Sensors, drive
 from jaxility._loops._subject import Build, Subject, subject_of
 from jaxility._pipeline import Artifact
-from jaxility.manifest import TrustedKeys
+from jaxility.manifest import Manifest, TrustedKeys
 from jaxility.robot import ArticulatedRobot, Preset, Robot, Scenario
 from jaxility.runtime import SOLVED, Controller, Estimate, Step, path_of
 
@@ -59,7 +59,8 @@ class Simulation:
     _truth: dict[str, Array] = field(repr=False)
     """The plant's value of each estimated parameter, at each step."""
     _fall: str | None = field(repr=False)
-    _subject: Subject = field(repr=False)
+    _manifest: Manifest = field(repr=False)
+    _robot_for: Callable[[str], Robot] | None = field(repr=False)
     _demands: tuple[Demand, ...] = field(repr=False)
     _measured: tuple[Array, ...] = field(repr=False)
     recording: bytes | None = field(default=None, repr=False)
@@ -67,6 +68,10 @@ class Simulation:
 
     def __repr__(self) -> str:
         return f"<Simulation: cost {self.cost:.6g}, {dict(collections.Counter(self.status))}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the robot, whose functions may not pickle."""
+        return vars(self) | {"_robot_for": None}
 
     @property
     def path(self) -> tuple[str, ...]:
@@ -97,8 +102,8 @@ class Simulation:
 
         return plot(
             path,
-            self._subject.manifest,
-            time=self._subject.manifest.problem.dt * np.arange(len(self.x)),
+            self._manifest,
+            time=self._manifest.problem.dt * np.arange(len(self.x)),
             states=(self.x, self.x_ref),
             inputs=(self.u, self.u_ref),
             statuses=self.status,
@@ -112,7 +117,9 @@ class Simulation:
         """Draw a robot from a file as it moves: a GIF, or with ffmpeg an MP4 or a WebM."""
         from jaxility._loops._animate import animate  # as are SciPy and Pillow
 
-        return animate(path, self._subject.robot_for("an animation"), self.x, self.fell)
+        if self._robot_for is None:
+            raise JaxilityError("a run that was pickled or copied has no robot to draw")
+        return animate(path, self._robot_for("an animation"), self.x, self.fell)
 
 
 def simulate(
@@ -215,7 +222,8 @@ def close_loop(
         tuple(estimates),
         truth,
         fall,
-        subject,
+        manifest,
+        subject.robot_for,
         tuple(demands),
         tuple(measured),
     )
