@@ -58,7 +58,7 @@ def call(tmp_path_factory):
 def test_it_lists_its_tools_targets_and_coverage(call):
     common = "robot target template options estimator policy actions backend precision toolchain"
     documented = {
-        "build": f"{common} flash ram key out",
+        "build": f"{common} flash ram key out".replace("backend", "recorder backend"),
         "verify": "path key robot options policy rebuild",
         "simulate": f"{common} plot animate trajectory",
         "tune": f"{common} write over loss scenarios iterations",
@@ -83,6 +83,7 @@ def test_it_builds_and_verifies_and_notices_a_change(call):
     verified = call("verify", path="build/cartpole", robot="cartpole", rebuild=True)
     assert verified["ok"]
     assert verified["chain"] == built["chain"]
+    assert "loads no stored build" in call("simulate", robot="build/cartpole")["error"]
 
     with (folder / "include/cartpole.h").open("a") as header:
         header.write("\n")
