@@ -198,6 +198,16 @@ def fmu(session: nox.Session) -> None:
 
 
 @nox.session
+def jixp_scripts(session: nox.Session) -> None:
+    """The examples that load published models. Downloads 1.3 GB of weights."""
+    session.install(
+        "-e", "packages/jixp", *PYTEST, "huggingface-hub", "jax", "matplotlib", "safetensors"
+    )
+    install_unpinned(session, "--no-deps", "tokenizers<1")  # as the examples ask for
+    session.run("pytest", "-n0", "packages/jixp/integration/check_scripts.py", *session.posargs)
+
+
+@nox.session
 def jixp_pretrained(session: nox.Session) -> None:
     """Published models in jixp against transformers. Installs PyTorch; downloads the weights."""
     # Unpinned, since transformers takes an older tokenizers than the workspace does.

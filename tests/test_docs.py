@@ -32,7 +32,7 @@ NOT_RUN = {
     r"\buv run (pytest|nox)\b": "it runs the tests",
     r"\bbenchmarks/\w+\.py": "it is a benchmark",
     r"^uv run (--group robots )?python examples/|/train\.py:": "each example has a test of its own",
-    r"^uv run --with .* examples/": "it downloads a model; `nox -s jixp_pretrained` runs those",
+    r"^uv run --with .* examples/": "it downloads a model; `nox -s jixp_scripts` runs those",
     r"^npm ": "it needs Node; .ci/jixp runs the explorer's scripts",
     r" --(ssh|serial) | BOARD=": "it needs a board",
     r" --coordinator ": "it needs a second machine",

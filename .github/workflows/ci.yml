@@ -41,7 +41,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        sessions: [lint types docs, cross, packaging, robots jaxterity, libraries, acados, instructions, export mcp]
+        sessions: [lint types docs, cross, packaging, robots jaxterity, libraries, acados, instructions, export mcp, fmu jixp_scripts]
     steps:
       - uses: actions/checkout@v5
       - uses: astral-sh/setup-uv@v7
