@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import os
 import subprocess
 
 import jax
@@ -257,3 +258,15 @@ def test_the_command_line_reads_an_estimator_from_the_options(tmp_path, capsys):
     np.testing.assert_allclose(report["estimates"][-1], report["x"][-2], atol=0.03)
     assert main(["simulate", *arguments, "--estimator", "other.py:estimator"]) == 1
     assert "not both" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_an_estimator_in_options_from_a_pipe_is_not_lost(capsys):
+    reading, writing = os.pipe()
+    os.write(
+        writing, b'[estimator]\nmeasure = ["position", "angle"]\nnoise = 4e-6\nprocess_noise = 1e-5'
+    )
+    os.close(writing)
+    main(["simulate", "cartpole", "--options", f"/dev/fd/{reading}", "--json"])
+    os.close(reading)
+    assert "estimates" in json.loads(capsys.readouterr().out)

@@ -8,7 +8,6 @@ from ._arguments import (
 from ._options_file import (
     parse_options as parse_options,
     read_composition as read_composition,
-    read_estimator as read_estimator,
     read_options as read_options,
     read_scenario as read_scenario,
     read_spread as read_spread,

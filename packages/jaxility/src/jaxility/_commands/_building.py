@@ -170,7 +170,7 @@ def _subject(
 
 
 def _build(order: Order, out: str | Path | None, *, to_run: bool, to_draw: bool = False) -> Run:
-    found, template_options, scenario, composition = _commands.read_options(
+    found, template_options, scenario, composition, estimator = _commands.read_options(
         order.robot, order.options
     )
     if to_draw:
@@ -184,7 +184,6 @@ def _build(order: Order, out: str | Path | None, *, to_run: bool, to_draw: bool 
             "a policy needs to be told where it may act: give --options, with a [composition] "
             "table that holds, say, max_deviation"
         )
-    estimator = _commands.read_estimator(order.options)
     if estimator and order.estimator:
         raise JaxilityError("give --estimator or an [estimator] table, not both")
     actions = None if order.actions is None else policy.find_function(order.actions)

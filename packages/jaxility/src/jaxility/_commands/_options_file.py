@@ -35,7 +35,7 @@ _KEYS = {
 
 def read_options(
     name: str, path: Options | None
-) -> tuple[Robot, dict[str, Any], Scenario | None, Composition | None]:
+) -> tuple[Robot, dict[str, Any], Scenario | None, Composition | None, Estimator | None]:
     """The robot of that name as the file sets it up, the template's options, and the tables."""
     options = parse_options(path)
     with _within(path, "robot"):
@@ -43,7 +43,7 @@ def read_options(
     scenario = _scenario(options, path)
     composition = _composition(options, path)
     _spread(options, path)
-    _estimator(options, path)
+    estimator = _estimator(options, path)
 
     feet, stance = settings.pop("feet", None), settings.pop("stance", None)
     robot = find_robot(name, **settings)
@@ -52,7 +52,7 @@ def read_options(
             if not isinstance(robot, ArticulatedRobot):
                 raise JaxilityError(f"{robot.name} has no frames to be its feet")
             robot = robot.centroidal(feet, stance)
-    return robot, options, scenario, composition
+    return robot, options, scenario, composition, estimator
 
 
 def read_scenario(path: Options | None) -> tuple[Scenario | None, list[str]]:
@@ -71,10 +71,6 @@ def _scenario(options: dict[str, Any], path: Options | None) -> Scenario | None:
 
 def read_composition(path: Options) -> Composition | None:
     return _composition(parse_options(path), path)
-
-
-def read_estimator(path: Options | None) -> Estimator | None:
-    return _estimator(parse_options(path), path)
 
 
 def _estimator(options: dict[str, Any], path: Options | None) -> Estimator | None:

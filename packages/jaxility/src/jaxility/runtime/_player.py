@@ -16,11 +16,10 @@ from jaxility.runtime._recording import Entry, Room, Slot
 class Player:
     def __init__(self, controller: Controller) -> None:
         self.controller, self._c = controller, controller._c
-        self._problem, self._checkpoint = controller.manifest.problem, 0
+        self._problem = controller.manifest.problem
 
     def start(self, slot: Slot) -> None:
         self._c.restore(slot.checkpoint)
-        self._checkpoint = len(slot.checkpoint)
 
     def play(self, entry: Entry) -> Step | None:
         """Make the call again, unless it was refused and so did nothing. A step has a result."""
@@ -36,7 +35,8 @@ class Player:
 
     def plan(self) -> Plan:
         """Reading one may move a later step's last bit, so the workspace is put back."""
-        before, plan = self._c.contents(self._checkpoint), self.controller.plan()
+        assert self._problem.recorder is not None
+        before, plan = self._c.contents(self._problem.recorder.offset), self.controller.plan()
         self._c.restore(before)
         return plan
 
